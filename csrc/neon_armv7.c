@@ -1,0 +1,14 @@
+/* The 32-bit ARM backend in float. With half as many registers as neon.c counts on, it takes the
+ * general passes. Only this file is compiled for NEON, which some ARMv7 cores lack. */
+#ifdef __arm__
+#ifdef __clang__
+#define TARGET __attribute__((target("neon")))
+#else
+#define TARGET __attribute__((target("arch=armv7-a+simd")))
+#endif
+#include "neon_vector.h"
+
+#define KERNELS armnorm_neon_f32
+#include "batch_passes.h"
+#include "kernels.h"
+#endif

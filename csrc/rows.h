@@ -1,0 +1,184 @@
+/* The algorithm for rows whose elements are adjacent, over a backend's sum_rows and apply_rows.
+ *
+ *  1. Sum each row and its squares. Most rows prove themselves well conditioned, and are applied.
+ *  2. Sum the others again, around the mean of step 1. Those within 4 std of 0 are applied alike.
+ *  3. What is left takes the careful path, one row at a time.
+ *
+ * Each row is judged alone and summed in an order that its length fixes, so its bits do not depend
+ * on the rows around it.
+ */
+#pragma once
+
+#include "batch.h"
+#include "single_row.h"
+#include "statistics.h"
+
+struct batch_statistics {
+    real mean[BATCH_ROWS], factor[BATCH_ROWS];
+    row_mask trusted[BATCH_ROWS / ROW_LANES];
+};
+
+/* A row that is not trusted yet is reported again once it is. */
+INLINE void keep(const struct job *job, size_t first, size_t rows, size_t row,
+                 struct verdict verdict, struct batch_statistics *statistics) {
+    store_rows(statistics->mean + row, verdict.mean);
+    store_rows(statistics->factor + row, verdict.factor);
+    statistics->trusted[row / ROW_LANES] = verdict.trusted;
+    if (UNLIKELY(rows - row < ROW_LANES))
+        report_verdict(job, first + row, rows - row, verdict);
+    else
+        report_verdict(job, first + row, ROW_LANES, verdict);
+}
+
+/* Step 1. */
+INLINE bool judge_batch(enum operation operation, const struct job *job, size_t first, size_t rows,
+                        batch_sums sums, real per_element, struct batch_statistics *statistics) {
+    row_mask trusted = ~(row_mask){0};
+    real eps = (real)job->eps;
+    for (size_t row = 0; row < rows; row += ROW_LANES) {
+        struct verdict verdict = judge(operation, *sums + row, BATCH_ROWS, per_element, eps);
+        keep(job, first, rows, row, verdict, statistics);
+        trusted &= verdict.trusted;
+    }
+    return all_rows(trusted);
+}
+
+/* Step 2, for the rows of one row_vec. A row that was trusted already is summed around 0 again,
+ * which leaves its bits alone. One far from 0 is settled too, but needs the careful path's apply. */
+INLINE void recentre(const struct job *job, size_t first, size_t rows, size_t row, real per_element,
+                     struct batch_statistics *statistics, struct estimate estimates[ROW_LANES]) {
+    struct batch group = whole_rows(job, first + row, smaller(rows - row, ROW_LANES));
+    row_mask was_trusted = statistics->trusted[row / ROW_LANES];
+    real centres[ROW_LANES];
+    batch_sums sums;
+    store_rows(centres, choose(was_trusted, (row_vec){0}, load_rows(statistics->mean + row)));
+    pad_sums(*sums, BATCH_ROWS, group.rows);
+    sum_batch(job, &group, centres, sums);
+
+    struct verdict around = judge(LAYER_NORM, *sums, BATCH_ROWS, per_element, (real)job->eps);
+    struct verdict verdict = around;
+    verdict.mean += load_rows(centres);
+    verdict.trusted &= is_near_zero(verdict.mean, verdict.spread);
+    keep(job, first, rows, row, verdict, statistics);
+    if (all_rows(verdict.trusted)) return;
+    for (size_t lane = 0; lane < ROW_LANES; lane++) {
+        estimates[lane] = around.trusted[lane] ? trusted_estimate(centres[lane], around.factor[lane])
+                                               : first_estimate(verdict.mean[lane]);
+        estimates[lane].shift = around.mean[lane];
+    }
+}
+
+INLINE void apply_trusted(const struct job *job, size_t first, const struct batch *batch,
+                          const real *means, const real *factors) {
+    if (UNLIKELY(!fits_apply_batch(job)))
+        for (size_t row = 0; row < batch->rows; row++)
+            apply_alone(job, first + row, 0, job->length,
+                        trusted_estimate(means[row], factors[row]));
+    else
+        apply_batch(job, batch, means, factors);
+}
+
+/* Steps 2 and 3, for a batch that step 1 left unfinished. */
+PASS void finish_batch(const struct job *job, size_t first, size_t rows, real per_element,
+                       struct batch_statistics *statistics) {
+    struct estimate estimates[BATCH_ROWS];
+    bool centred = job->operation == LAYER_NORM;
+    for (size_t row = 0; centred && row < rows; row += ROW_LANES)
+        if (!all_rows(statistics->trusted[row / ROW_LANES]))
+            recentre(job, first, rows, row, per_element, statistics, estimates + row);
+
+    size_t start = 0; /* of a run of trusted rows */
+    for (size_t row = 0; row <= rows; row++) {
+        if (row < rows && statistics->trusted[row / ROW_LANES][row % ROW_LANES]) continue;
+        struct batch run = whole_rows(job, first + start, row - start);
+        if (run.rows)
+            apply_trusted(job, first + start, &run, statistics->mean + start,
+                          statistics->factor + start);
+        if (row < rows) finish_row(job, NULL, first + row, centred ? estimates[row] : first_estimate(0));
+        start = row + 1;
+    }
+}
+
+/* `usual` promises the job of is_usual, whose passes are then inlined rather than looked up. */
+INLINE void normalize_batch(enum operation operation, bool usual, const struct job *job,
+                            size_t first, size_t rows, real per_element) {
+    struct batch batch = whole_rows(job, first, rows);
+    struct batch_statistics statistics;
+    batch_sums sums;
+
+    if (rows % ROW_LANES) pad_sums(*sums, BATCH_ROWS, rows);
+    if (usual)
+        WITH_SUMS(operation, sum_blocks, REAL, job, &batch, NULL, sums);
+    else
+        sum_batch(job, &batch, NULL, sums);
+
+    if (UNLIKELY(!judge_batch(operation, job, first, rows, sums, per_element, &statistics)))
+        finish_batch(job, first, rows, per_element, &statistics);
+    else if (usual)
+        apply_rows(operation == LAYER_NORM ? CENTRED | WEIGHTED | BIASED : WEIGHTED, REAL, job,
+                   &batch, statistics.mean, statistics.factor);
+    else
+        apply_trusted(job, first, &batch, statistics.mean, statistics.factor);
+}
+
+/* A batch should still be in L1 when it is applied. Four longer rows are taken together all the
+ * same while they fit L2, as reading the parameters once for the four saves as much as that loses. */
+INLINE size_t rows_per_batch(size_t length) {
+    enum { L1_ELEMENTS = 8192 / sizeof(real), L2_ELEMENTS = 16 * L1_ELEMENTS };
+    if (length > L2_ELEMENTS / 4) return 1;
+    size_t rows = 4;
+    while (rows < BATCH_ROWS && 2 * rows * length <= L1_ELEMENTS) rows *= 2;
+    return rows;
+}
+
+#ifdef HAS_SHORT_ROWS
+/* A backend's short_rows stops at a group that it cannot trust, whose rows are then tried singly. */
+PASS void normalize_short_rows(const struct job *job) {
+    for (size_t row = 0; row < job->rows;) {
+        row += short_rows(job, row, job->rows - row);
+        for (size_t end = smaller(row + ROW_LANES, job->rows); row < end; row++)
+            if (!short_rows(job, row, 1)) finish_row(job, NULL, row, first_estimate(0));
+    }
+}
+#endif
+
+INLINE void normalize_batches(enum operation operation, bool usual, const struct job *job) {
+    size_t rows = job->rows, batch_rows = rows_per_batch(job->length);
+    real per_element = 1 / (real)job->length;
+    for (size_t first = 0; first < rows; first += batch_rows)
+        normalize_batch(operation, usual, job, first, smaller(rows - first, batch_rows), per_element);
+}
+
+/* A transformer's norm: every parameter given, nothing to convert. Choosing passes for each batch
+ * would cost it 3%, and a fifth when it decodes one row at a time, so it gets copies of its own. */
+INLINE bool is_usual(const struct job *job) {
+    return job->x.type == REAL && job->y.type == REAL && !job->channels && job->weight.data &&
+           (job->operation == RMS_NORM || job->bias.data);
+}
+
+PASS void usual_layer_norm(const struct job *job) { normalize_batches(LAYER_NORM, true, job); }
+PASS void usual_rms_norm(const struct job *job) { normalize_batches(RMS_NORM, true, job); }
+PASS void any_norm(const struct job *job) { normalize_batches(job->operation, false, job); }
+
+PASS void usual_layer_norm_of_one_row(const struct job *job) {
+    normalize_batch(LAYER_NORM, true, job, 0, 1, 1 / (real)job->length);
+}
+
+PASS void usual_rms_norm_of_one_row(const struct job *job) {
+    normalize_batch(RMS_NORM, true, job, 0, 1, 1 / (real)job->length);
+}
+
+PASS void normalize_rows(const struct job *job, const struct team *team) {
+    if (UNLIKELY(job->length >= LONG_ROW))
+        normalize_long_rows(job, team);
+#ifdef HAS_SHORT_ROWS
+    else if (is_short(job->length) && fits_apply_batch(job))
+        normalize_short_rows(job);
+#endif
+    else if (!is_usual(job))
+        any_norm(job);
+    else if (job->operation == LAYER_NORM)
+        (job->rows == 1 ? usual_layer_norm_of_one_row : usual_layer_norm)(job);
+    else
+        (job->rows == 1 ? usual_rms_norm_of_one_row : usual_rms_norm)(job);
+}

@@ -1,0 +1,162 @@
+/* Rows that go through the passes alone: on the careful path, long enough to share between
+ * threads, or with parameters of their own. */
+#pragma once
+
+#include "batch.h"
+#include "passes.h"
+#include "statistics.h"
+
+INLINE struct transform transform_of(struct estimate estimate) {
+    return (struct transform){.scale = same(estimate.scale),
+                              .centre = same(estimate.centre),
+                              .shift = same(estimate.shift),
+                              .factor = same(estimate.factor)};
+}
+
+INLINE bool needs_rescaled_form(struct estimate estimate) {
+    return estimate.scale != 1 || estimate.shift != 0;
+}
+
+INLINE const char *parameters_from(const struct array *parameter, size_t index) {
+    return parameter->data ? parameter->data + index * sizeof(real) : NULL;
+}
+
+/* Applies any estimate and any parameters to columns `from` to `to` of a row. */
+PASS void apply_alone(const struct job *job, size_t row, size_t from, size_t to,
+                      struct estimate estimate) {
+    enum { AFFINE = WEIGHTED | BIASED };
+    enum element type = job->x.type;
+    bool specialised = has_specialised_types(job);
+    unsigned form = needs_rescaled_form(estimate) ? RESCALED : CENTRED;
+    const char *x = line_at(&job->x, row) + from * element_size(type);
+    char *y = line_at(&job->y, row) + from * element_size(job->y.type);
+    struct transform by = transform_of(estimate);
+    size_t run = job->channels ? job->length / job->channels : 1; /* elements to a parameter */
+    size_t index = row * job->channels + from / run;
+
+    if (run == 1) {
+        by.weight = each(parameters_from(&job->weight, index));
+        by.bias = each(parameters_from(&job->bias, index));
+        form |= PARAMETERS_VARY | (by.weight.each ? WEIGHTED : 0) | (by.bias.each ? BIASED : 0);
+        if (specialised && (form & AFFINE) == AFFINE)
+            WITH_TYPE(type, apply_stretch, RESCALED | PARAMETERS_VARY | AFFINE, x, y, to - from, &by);
+        else
+            apply_any_stretch(job, form, x, y, to - from, by);
+        return;
+    }
+    for (size_t left = run - from % run; from < to; left = run, index++) {
+        size_t length = smaller(left, to - from);
+        by.weight = same(weight_at(job, index));
+        by.bias = same(bias_at(job, index));
+        if (!specialised)
+            apply_any_stretch(job, form | AFFINE, x, y, length, by);
+        else if (form == RESCALED)
+            WITH_TYPE(type, apply_stretch, RESCALED | AFFINE, x, y, length, &by);
+        else
+            WITH_TYPE(type, apply_stretch, CENTRED | AFFINE, x, y, length, &by);
+        from += length;
+        x += length * element_size(type);
+        y += length * element_size(job->y.type);
+    }
+}
+
+/* ---- One row, in segments that threads may share ---- */
+
+struct segmented_row {
+    const struct job *job;
+    size_t row, segments, segment_length;
+    struct estimate estimate;
+    real sums[MAX_SEGMENTS][SUMS];
+};
+
+INLINE void divide_row(struct segmented_row *work, const struct job *job, size_t row) {
+    work->job = job;
+    work->row = row;
+    work->segments = count_segments(job->length);
+    work->segment_length = divide_up(job->length, work->segments * BLOCK) * BLOCK;
+}
+
+INLINE struct batch segment_of(const struct segmented_row *work, size_t segment) {
+    const struct job *job = work->job;
+    size_t from = segment * work->segment_length;
+    return (struct batch){line_at(&job->x, work->row) + from * element_size(job->x.type),
+                          line_at(&job->y, work->row) + from * element_size(job->y.type),
+                          job->channels ? NULL : parameters_from(&job->weight, from),
+                          job->channels ? NULL : parameters_from(&job->bias, from),
+                          1,
+                          smaller(job->length - from, work->segment_length)};
+}
+
+PASS void sum_segment(void *context, size_t segment, size_t seat) {
+    struct segmented_row *work = context;
+    struct batch batch = segment_of(work, segment);
+    batch_sums sums = {0};
+    sum_batch(work->job, &batch, NULL, sums);
+    EACH(s, SUMS) work->sums[segment][s] = sums[s][0];
+    (void)seat;
+}
+
+INLINE void sum_carefully(enum element type, const struct batch *batch, struct estimate estimate,
+                          real sums[SUMS]) {
+    struct transform by = transform_of(estimate);
+    sum_stretch(CAREFUL_SUMS, type, batch->x, batch->length, &by, sums);
+}
+
+PASS void sum_segment_carefully(void *context, size_t segment, size_t seat) {
+    struct segmented_row *work = context;
+    struct batch batch = segment_of(work, segment);
+    WITH_ANY_TYPE(work->job->x.type, sum_carefully, &batch, work->estimate, work->sums[segment]);
+    (void)seat;
+}
+
+PASS void apply_segment(void *context, size_t segment, size_t seat) {
+    const struct segmented_row *work = context;
+    struct batch batch = segment_of(work, segment);
+    size_t from = segment * work->segment_length;
+    if (!fits_apply_batch(work->job) || needs_rescaled_form(work->estimate))
+        apply_alone(work->job, work->row, from, from + batch.length, work->estimate);
+    else
+        apply_batch(work->job, &batch, &work->estimate.centre, &work->estimate.factor);
+    (void)seat;
+}
+
+/* Leaves the whole row's sums in work->sums[0]. */
+INLINE void sum_segments(struct segmented_row *work, const struct team *team, turn_function *pass) {
+    real lost[SUMS] = {0};
+    share_loop(team, pass, work, work->segments);
+    for (size_t segment = 1; segment < work->segments; segment++)
+        EACH(s, SUMS) ADD_COMPENSATED(work->sums[0][s], lost[s], work->sums[segment][s]);
+}
+
+/* Refines the estimate until it is settled, and applies it. */
+PASS void finish_row(const struct job *job, const struct team *team, size_t row,
+                     struct estimate estimate) {
+    struct segmented_row work;
+    divide_row(&work, job, row);
+    work.estimate = estimate;
+    while (!work.estimate.settled) {
+        sum_segments(&work, team, sum_segment_carefully);
+        refine(job, row, work.sums[0], &work.estimate);
+    }
+    share_loop(team, apply_segment, &work, work.segments);
+}
+
+/* Long rows are limited by memory, not arithmetic, so the careful path serves as their step 2. */
+INLINE void normalize_long_row(const struct job *job, const struct team *team, size_t row) {
+    struct segmented_row work;
+    divide_row(&work, job, row);
+    sum_segments(&work, team, sum_segment);
+
+    real sums[SUMS][ROW_LANES] = {0};
+    EACH(s, SUMS) sums[s][0] = work.sums[0][s];
+    struct verdict verdict =
+        judge(job->operation, *sums, ROW_LANES, 1 / (real)job->length, (real)job->eps);
+    real mean = verdict.mean[0], factor = verdict.factor[0];
+    report_verdict(job, row, 1, verdict);
+    finish_row(job, team, row,
+               verdict.trusted[0] ? trusted_estimate(mean, factor) : first_estimate(mean));
+}
+
+PASS void normalize_long_rows(const struct job *job, const struct team *team) {
+    for (size_t row = 0; row < job->rows; row++) normalize_long_row(job, team, row);
+}

@@ -1,0 +1,35 @@
+"""python -m armnorm: what is installed and whether it works, or with `bench`, how fast it is."""
+
+import argparse
+import json
+import sys
+
+from armnorm._cli import bench, machine, selftest
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m armnorm",
+        description="With no command: show the version, CPU and backend, and run a self-test.",
+    )
+    commands = parser.add_subparsers(dest="command")
+    timing = commands.add_parser("bench", help="time every operation and type on this machine")
+    timing.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    arguments = parser.parse_args()
+
+    if arguments.command == "bench":
+        results = bench.run()
+        if arguments.json:
+            print(json.dumps({"machine": machine.facts(), "results": results}, indent=1))
+        else:
+            print(machine.describe(), bench.table(results), sep="\n\n")
+        return 0
+
+    print(machine.describe())
+    checks, failures = selftest.run()
+    print(*failures, f"self-test: {checks - len(failures)} of {checks} checks passed", sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""A quick check of an installation, on inputs whose answers are known without computing them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import armnorm
+from armnorm._types import Array
+
+# The pattern has mean 0, mean square 25 and mean magnitude 4.
+_PATTERN = np.array([1.0, -7.0, 7.0, -1.0])
+
+
+def _cases(dtype: type[np.floating]) -> Iterator[tuple[str, Array, Array]]:
+    """The name of each check, what armnorm gives, and what is right."""
+    for rows, length in ((5, 8), (6, 1100), (300, 1024)):  # the last wakes the threads
+        x = np.tile(_PATTERN, (rows, length // 4)).astype(dtype)
+        weight = (np.arange(length) % 3 + 1).astype(dtype)
+        z, large = x.astype(float) / 5, x * dtype(np.finfo(dtype).max / 8)
+        columns = np.asfortranarray(x + 100)
+        yield "layer_norm", armnorm.layer_norm(x + 3, weight, weight, eps=0), (z + 1) * weight
+        yield "layer_norm far from 0", armnorm.layer_norm(x + 1000, eps=0), z
+        yield "layer_norm near overflow", armnorm.layer_norm(large, eps=0), z
+        yield "layer_norm of a constant", armnorm.layer_norm(x * 0 + 0.1, None, weight), z * 0 + weight
+        yield "layer_norm in columns", armnorm.layer_norm(columns, eps=0), z
+        yield "rms_norm", armnorm.rms_norm(x, weight, eps=0), z * weight
+        yield "lp_normalize", armnorm.lp_normalize(x), z / length**0.5
+        yield "lp_normalize, p=1", armnorm.lp_normalize(x, 1), z * 1.25 / length
+        yield "add_rms_norm", armnorm.add_rms_norm(x - 1, x + 1, eps=0)[0], z
+        yield "group_norm", armnorm.group_norm(x, 2, weight, eps=0), z * weight
+
+
+def run() -> tuple[int, list[str]]:
+    """How many checks ran, on every backend, and a line for each that failed."""
+    chosen, checks, failures = armnorm.get_backend(), 0, []
+    for backend in armnorm.available_backends():
+        armnorm.set_backend(backend)
+        for dtype in (np.float32, np.float16, np.float64):
+            for name, found, right in _cases(dtype):
+                checks += 1
+                error = np.abs(found - right).max() / np.abs(right).max()
+                if not error <= 8 * np.finfo(dtype).eps:
+                    where = f"{dtype.__name__} {found.shape} on {backend}"
+                    failures.append(f"FAILED {name}, {where}: relative error {error:.1e}")
+    armnorm.set_backend(chosen)
+    return checks, failures

@@ -1,0 +1,37 @@
+"""Timing calls against one another."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import armnorm
+
+
+def _time(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(
+    calls: Mapping[str, Callable[[], object]], seconds: float = 0.03, rounds: int = 5
+) -> dict[str, float]:
+    """Seconds for one call of each: its best round. They take turns, so noise meets all alike."""
+    for call in calls.values():
+        call()
+    repeats = {name: int(seconds / rounds / _time(call, 1)) + 1 for name, call in calls.items()}
+    times = [{name: _time(calls[name], repeats[name]) for name in calls} for _ in range(rounds)]
+    return {name: min(each[name] for each in times) for name in calls}
+
+
+@contextmanager
+def settings(backend: str | None = None, threads: int | None = None) -> Iterator[None]:
+    before = armnorm.get_backend(), armnorm.get_num_threads()
+    armnorm.set_backend(backend or before[0])
+    armnorm.set_num_threads(threads or before[1])
+    try:
+        yield
+    finally:
+        armnorm.set_backend(before[0])
+        armnorm.set_num_threads(before[1])

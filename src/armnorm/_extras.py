@@ -1,0 +1,17 @@
+"""Importing what an optional part of armnorm needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def extra(name: str, requirement: str) -> Iterator[None]:
+    """Turn a failed import inside the block into one that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"armnorm.{name} needs {name}, which could not be imported ({error}). Install it with: "
+            f'pip install "{requirement}" (or, in a clone of armnorm: pip install ".[{name}]")',
+            name=name,
+        ) from error

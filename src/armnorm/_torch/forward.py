@@ -1,0 +1,173 @@
+"""What a patched module runs. Pickled models name PatchedForward here and hold its Recipe, so both
+are a stored format: tests/stored/ has a sample that every later release must load."""
+
+import math
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor, empty_like, is_grad_enabled, strided
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn import Parameter
+
+from armnorm import _layout, _native
+from armnorm._native import dense_at
+
+TYPE_NAMES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
+_DEFAULT_EPS = torch.finfo(torch.float32).eps  # what nn.RMSNorm takes for None
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class Recipe(TypedDict):
+    """What a module was found to compute."""
+
+    operation: str  # "layer", "rms" or "group"
+    shape: tuple[int, ...] | None  # of the parameters; None if the module takes any last axis
+    groups: int
+    parameters: dict[str, bool]  # those that its forward reads, and whether each was there
+    weight_offset: float
+    eps_name: str
+    settings: dict[str, Any]  # the other attributes that its forward reads, as they were
+    keeps_layout: bool  # whether its result has the input's memory order, or is contiguous
+
+
+class PatchedForward:
+    """An object and not a closure, so that a copied or unpickled model calls its own module."""
+
+    def __init__(self, module: Any, recipe: Recipe) -> None:
+        self.module, self.recipe = module, recipe
+        self.operation = _native.RMS_NORM if recipe["operation"] == "rms" else _native.LAYER_NORM
+        self.shape, self.groups, self.offset = recipe["shape"], recipe["groups"], recipe["weight_offset"]
+        self.eps_name, self.settings = recipe["eps_name"], tuple(recipe["settings"].items())
+        self.has_weight, self.has_bias = map(recipe["parameters"].get, ("weight", "bias"))
+        self.first_axis = -len(self.shape or (0,))
+        self.length = math.prod(self.shape or (0,))
+        self.kinds = {
+            dtype: self.operation + _native.dense_kind(name, "float32" if self.offset else name)
+            for dtype, name in TYPE_NAMES.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"module": self.module, "recipe": self.recipe}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PatchedForward.__init__(self, state["module"], state["recipe"])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Everything that watches or rewrites torch's operations must see the original ones.
+        if not (
+            is_compiling()
+            or kwargs
+            or len(args) != 1
+            or _get_tracing_state()
+            or _is_any_autocast_enabled()
+            or forward_ad._current_level >= 0
+            or _are_functorch_transforms_active()
+            or _is_torch_function_mode_enabled()
+            or _len_torch_dispatch_stack()
+        ):
+            y = self.normalize(args[0])
+            if y is not None:
+                return y
+        return type(self.module).forward(self.module, *args, **kwargs)
+
+    def normalize(self, x: Any) -> Any:
+        """The result, or None if this input, or the module as it now is, needs the original."""
+        if type(x) is not Tensor or not x.is_cpu or x.layout is not strided or x.is_nested or x.is_neg():
+            return None
+        dtype, shape, state = x.dtype, x.shape, self.module.__dict__
+        kind, recording = self.kinds.get(dtype), is_grad_enabled()
+        if kind is None or not shape or (recording and x.requires_grad):
+            return None
+        for name, value in self.settings:
+            if state.get(name, ...) != value:
+                return None
+        eps = state.get(self.eps_name, ...)
+        if eps is None and self.operation == _native.RMS_NORM:
+            eps = _DEFAULT_EPS
+        if type(eps) not in (float, int) or not 0 <= eps < math.inf:
+            return None
+
+        weight = bias = None
+        if self.has_weight is not None:
+            weight = state["_parameters"].get("weight")
+            if not self._is_usable(weight, self.has_weight, dtype, recording):
+                return None
+        if self.has_bias is not None:
+            bias = state["_parameters"].get("bias")
+            if not self._is_usable(bias, self.has_bias, dtype, recording):
+                return None
+        if self.offset:
+            weight, bias = weight.float() + self.offset, bias if bias is None else bias.float()
+
+        size, address = x.numel(), x.data_ptr()
+        if not size or not address:
+            return None
+        if self.groups:
+            if len(shape) < 2 or shape[1] % self.groups or (self.shape and shape[1] != self.length):
+                return None
+            blocks, rows, channels = shape[0], self.groups, shape[1] // self.groups
+            if size == blocks * rows:
+                return None  # torch refuses some groups of one element
+        elif self.shape is None or shape[self.first_axis :] == self.shape:
+            blocks, rows, channels = 1, size // (self.length or shape[-1]), 0
+        else:
+            return None
+        if not x.is_contiguous():
+            return self._normalize_strided(x, weight, bias, eps)
+
+        y = empty_like(x)
+        weight_address = 0 if weight is None else weight.data_ptr()
+        bias_address = 0 if bias is None else bias.data_ptr()
+        length = size // (blocks * rows)
+        done = dense_at(kind, address, weight_address, bias_address, y.data_ptr(), eps, blocks, rows, length, channels)
+        return y if done else None
+
+    def _is_usable(self, parameter: Any, expected: bool, dtype: Any, recording: bool) -> Any:
+        if not expected:
+            return parameter is None
+        return (
+            (type(parameter) is Parameter or type(parameter) is Tensor)
+            and parameter.dtype is dtype
+            and parameter.is_cpu
+            and parameter.shape == self.shape
+            and parameter.is_contiguous()
+            and not (recording and parameter.requires_grad)
+            and parameter.data_ptr()
+        )
+
+    def _normalize_strided(self, x: Any, weight: Any, bias: Any, eps: float) -> Any:
+        """y gets the memory order that the original gives, since later views depend on it."""
+        keeps_layout = self.recipe["keeps_layout"]
+        if self.groups and x.ndim in _CHANNELS_LAST:
+            keeps_layout = x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim])
+        y = empty_like(x) if keeps_layout else x.new_empty(x.shape)
+        if not (plan := self._plan(x, y)):
+            if not (plan := self._plan(y, y)):
+                return None
+            x = y.copy_(x)  # into the result, which is then normalised in place
+        arrays = [_locate(x), _locate(y)]
+        parameters = [p if p is None else _locate(p) for p in (weight, bias)]
+        _native.run(self.operation, eps, plan, arrays, parameters)
+        return y
+
+    def _plan(self, *tensors: Any) -> _layout.Plan | None:
+        if self.groups:
+            tensors = tuple(tensor.unflatten(1, (self.groups, -1)) for tensor in tensors)
+        shape, size = tuple(tensors[0].shape), tensors[0].element_size()
+        axes = tuple(range(2 if self.groups else len(shape) + self.first_axis, len(shape)))
+        strides = tuple(tuple(size * step for step in tensor.stride()) for tensor in tensors)
+        plan = _layout.make_plan(shape, axes, bool(self.groups), strides, (size, size))
+        # The parameters are read in their own order, so a row must be too.
+        return plan if _native.can_run(plan) and (self.groups or plan.row_axes == axes) else None
+
+
+def _locate(tensor: Any) -> _native.Located:
+    return tensor.data_ptr(), TYPE_NAMES[tensor.dtype]

@@ -1,9 +1,6 @@
 /* The x86-64 backend in float: primitives under the general passes. */
 #ifdef __x86_64__
-#include <immintrin.h>
-
-#define TARGET __attribute__((target("avx2,fma,f16c")))
-#include "real.h"
+#include "avx2.h"
 
 typedef __m256 vec;
 
@@ -35,13 +32,22 @@ INLINE __m128i round_to_bfloat16(vec v) {
     return _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 }
 
+INLINE __m128i narrow(enum element type, vec v) {
+    return type == FLOAT16 ? _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT) : round_to_bfloat16(v);
+}
+
 INLINE void store_vec(enum element type, char *to, vec v) {
     if (type == FLOAT32)
         _mm256_storeu_si256((void *)to, (__m256i)v);
-    else if (type == FLOAT16)
-        _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
     else
-        _mm_storeu_si128((void *)to, round_to_bfloat16(v));
+        _mm_storeu_si128((void *)to, narrow(type, v));
+}
+
+INLINE void stream_vec(enum element type, char *to, vec v) {
+    if (type == FLOAT32)
+        stream_32_bytes(to, (__m256i)v);
+    else
+        _mm_stream_si128((void *)to, narrow(type, v));
 }
 
 #define KERNELS armnorm_avx2_f32

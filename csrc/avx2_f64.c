@@ -1,10 +1,7 @@
 /* The x86-64 backend in double: primitives under the general passes. */
 #ifdef __x86_64__
-#include <immintrin.h>
-
-#define TARGET __attribute__((target("avx2,fma,f16c")))
 #define REAL_IS_DOUBLE
-#include "real.h"
+#include "avx2.h"
 
 typedef __m256d vec;
 
@@ -31,6 +28,11 @@ INLINE void store_vec(enum element type, char *to, vec v) {
         _mm256_storeu_si256((void *)to, (__m256i)v);
     else
         _mm_storeu_si128((void *)to, (__m128i)_mm256_cvtpd_ps(v));
+}
+
+INLINE void stream_vec(enum element type, char *to, vec v) {
+    (void)type;
+    stream_32_bytes(to, (__m256i)v);
 }
 
 #define KERNELS armnorm_avx2_f64

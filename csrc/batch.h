@@ -52,6 +52,14 @@ PASS void apply_batch(const struct job *job, const struct batch *batch, const re
     WITH_TYPE(job->x.type, apply_typed, job, batch, means, factors);
 }
 
+/* Called by each thread after its last apply_rows. */
+INLINE void finish_streaming(const struct job *job) {
+#ifdef HAS_STREAMING
+    if (job->beyond_cache) fence_streams();
+#endif
+    (void)job;
+}
+
 INLINE struct batch whole_rows(const struct job *job, size_t first, size_t count) {
     return (struct batch){line_at(&job->x, first), line_at(&job->y, first), job->weight.data,
                           job->bias.data,          count,                   job->length};

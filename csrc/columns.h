@@ -41,6 +41,14 @@ INLINE struct transform strip_transform(const struct strip *strip) {
 
 /* ---- The passes ---- */
 
+INLINE void add_to_lanes(struct lane_sums *into, enum sum s, size_t lane, size_t width, size_t k, vec term) {
+    vec total = load(REAL, into->total[s], lane, width, k);
+    vec lost = load(REAL, into->lost[s], lane, width, k);
+    ADD_COMPENSATED(total, lost, term);
+    store(REAL, into->total[s], lane, width, k, total);
+    store(REAL, into->lost[s], lane, width, k, lost);
+}
+
 INLINE void sweep_step(size_t lane, size_t width, unsigned form, enum element type, const char *x,
                        ptrdiff_t stride, size_t lines, const struct transform *by,
                        struct lane_sums *into) {
@@ -48,13 +56,7 @@ INLINE void sweep_step(size_t lane, size_t width, unsigned form, enum element ty
     clear_sums(sums);
     for (size_t line = 0; line < lines; line++)
         sum_step(lane, width, form | STATISTICS_VARY, type, x + (ptrdiff_t)line * stride, by, sums);
-    EACH(s, SUMS) if (form & 1 << s) EACH(k, vectors_in(width)) {
-        vec total = load(REAL, into->total[s], lane, width, k);
-        vec lost = load(REAL, into->lost[s], lane, width, k);
-        ADD_COMPENSATED(total, lost, sums[s][k]);
-        store(REAL, into->total[s], lane, width, k, total);
-        store(REAL, into->lost[s], lane, width, k, lost);
-    }
+    EACH(s, SUMS) if (form & 1 << s) EACH(k, vectors_in(width)) add_to_lanes(into, s, lane, width, k, sums[s][k]);
 }
 
 INLINE void sum_lines(unsigned form, enum element type, const struct strip *strip, size_t from,
@@ -134,17 +136,21 @@ PASS void apply_strip_segment(void *context, size_t segment, size_t seat) {
 
 /* ---- Between lanes and rows ---- */
 
+INLINE void merge_step(size_t lane, size_t width, struct lane_sums *into, enum sum s,
+                       const real *terms) {
+    EACH(k, vectors_in(width)) add_to_lanes(into, s, lane, width, k, load(REAL, terms, lane, width, k));
+}
+
 /* Fills row_sums: first the segments and folded lines add up lane by lane, then a row's lanes. */
 PASS void sum_strip(struct strip *strip, const struct team *team) {
-    size_t lanes = strip->lanes, group = strip->group;
+    size_t lanes = strip->lanes, group = strip->group, fold = strip->fold;
     share_loop(team, sum_strip_segment, strip, strip->segments);
-    for (size_t s = 0; s < SUMS; s++) {
-        real *total = strip->sums[0].total[s], *lost = strip->sums[0].lost[s];
-        for (size_t part = 1; part < strip->segments * strip->fold; part++) {
-            const real *terms = strip->sums[part / strip->fold].total[s] + part % strip->fold * lanes;
-            for (size_t lane = 0; lane < lanes; lane++)
-                ADD_COMPENSATED(total[lane], lost[lane], terms[lane]);
+    for (enum sum s = PLAIN; s < SUMS; s++) {
+        for (size_t part = 1; part < strip->segments * fold; part++) {
+            const real *terms = strip->sums[part / fold].total[s] + part % fold * lanes;
+            IN_STEPS(0, lanes, STEP, merge_step, strip->sums, s, terms);
         }
+        const real *total = strip->sums[0].total[s];
         if (group == 1) memcpy(strip->row_sums[s], total, lanes * sizeof(real));
         for (size_t row = 0; group > 1 && row < strip->job->rows; row++) {
             real row_total = 0, row_lost = 0;

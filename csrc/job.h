@@ -42,4 +42,6 @@ struct job {
     char *mean;
     char *spread; /* the variance, or the Lp norm */
     char *inv_std;
+
+    bool beyond_cache; /* set by armnorm_run: the whole job is too large for y to stay cached */
 };

@@ -2,7 +2,7 @@
  * general passes. Only this file is compiled for NEON, which some ARMv7 cores lack. */
 #ifdef __arm__
 #ifdef __clang__
-#define TARGET __attribute__((target("neon")))
+#define TARGET __attribute__((target("neon,d32")))
 #else
 #define TARGET __attribute__((target("arch=armv7-a+simd")))
 #endif

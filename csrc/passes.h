@@ -78,19 +78,25 @@ INLINE void sum_stretch(unsigned form, enum element type, const char *x, size_t 
     }
 }
 
-INLINE void apply_step(size_t column, size_t width, unsigned form, enum element x_type,
-                       enum element y_type, const char *x, char *y, const struct transform *by) {
+INLINE void transform_step(size_t column, size_t width, unsigned form, enum element type,
+                           const char *x, const struct transform *by, vec z[UNROLL]) {
     size_t count = vectors_in(width);
     bool statistics = form & STATISTICS_VARY, parameters = form & PARAMETERS_VARY;
-    vec z[UNROLL], weight[UNROLL], bias[UNROLL];
-    EACH(k, count) z[k] = load(x_type, x, column, width, k);
+    vec weight[UNROLL], bias[UNROLL];
+    EACH(k, count) z[k] = load(type, x, column, width, k);
     EACH(k, count) weight[k] = value_of(by->weight, parameters && form & WEIGHTED, column, width, k);
     EACH(k, count) bias[k] = value_of(by->bias, parameters && form & BIASED, column, width, k);
     take_deviations(form, z, by, column, width);
     if (form & RESCALED) EACH(k, count) z[k] -= value_of(by->shift, statistics, column, width, k);
     EACH(k, count) z[k] *= value_of(by->factor, statistics, column, width, k);
     EACH(k, count) z[k] = affine(form, z[k], weight[k], bias[k]);
-    EACH(k, count) store(y_type, y, column, width, k, z[k]);
+}
+
+INLINE void apply_step(size_t column, size_t width, unsigned form, enum element x_type,
+                       enum element y_type, const char *x, char *y, const struct transform *by) {
+    vec z[UNROLL];
+    transform_step(column, width, form, x_type, x, by, z);
+    EACH(k, vectors_in(width)) store(y_type, y, column, width, k, z[k]);
 }
 
 INLINE void apply_stretch(enum element type, unsigned form, const char *x, char *y, size_t length,

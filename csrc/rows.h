@@ -181,4 +181,5 @@ PASS void normalize_rows(const struct job *job, const struct team *team) {
         (job->rows == 1 ? usual_layer_norm_of_one_row : usual_layer_norm)(job);
     else
         (job->rows == 1 ? usual_rms_norm_of_one_row : usual_rms_norm)(job);
+    finish_streaming(job);
 }

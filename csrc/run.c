@@ -10,6 +10,7 @@ enum {
     TURN_ELEMENTS = 1 << 15,   /* a few microseconds: long against a claim, short against a wait */
     THREAD_ELEMENTS = 1 << 17, /* the least that repays waking a thread */
     ADD_ELEMENTS = 1 << 11,    /* of x, the residual and their total, all still in L1 */
+    CACHE_BYTES = 16 << 20, /* of y: with as much of x, it fills a large last-level cache */
     SCRATCH_LIMIT = 8 << 20,   /* bytes, for all threads together */
 };
 
@@ -147,6 +148,7 @@ bool armnorm_run(const struct job *job, bool in_double) {
         .adding = add_in_double ? backend->float64 : backend->float32,
         .real_size = in_double ? sizeof(double) : sizeof(float),
     };
+    plan.job.beyond_cache = job->blocks * job->rows * job->length * element_size(job->y.type) >= CACHE_BYTES;
     char *weight = NULL, *bias = NULL;
     bool done = convert(&plan, &plan.job.weight, &weight) && convert(&plan, &plan.job.bias, &bias) &&
                 run_pieces(&plan);

@@ -117,6 +117,7 @@ PASS void apply_segment(void *context, size_t segment, size_t seat) {
         apply_alone(work->job, work->row, from, from + batch.length, work->estimate);
     else
         apply_batch(work->job, &batch, &work->estimate.centre, &work->estimate.factor);
+    finish_streaming(work->job);
     (void)seat;
 }
 

@@ -35,12 +35,9 @@ def _refuse_special_arrays(name: str, value: object) -> None:
         )
 
 
-def real_type(name: str, dtype: DType) -> None:
-    if dtype.kind not in "biu" and not is_float(dtype):
-        raise TypeError(
-            f"{name} has dtype {dtype} ({dtype.type.__name__}); "
-            f"it must hold {_FLOATS}, integers or booleans"
-        )
+def _named(dtype: DType) -> str:
+    name = dtype.type.__name__
+    return name if name == str(dtype) else f"{name} ({dtype})"
 
 
 def real_array(name: str, value: object) -> Array:
@@ -50,7 +47,10 @@ def real_array(name: str, value: object) -> Array:
             value = np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from error
-    real_type(name, value.dtype)
+    if value.dtype.kind not in "biu" and not is_float(value.dtype):
+        raise TypeError(
+            f"{name} has dtype {_named(value.dtype)}; it must hold {_FLOATS}, integers or booleans"
+        )
     return value
 
 
@@ -201,7 +201,7 @@ def output(name: str, value: object, shape: Shape) -> Array:
     if not isinstance(value, np.ndarray):
         raise TypeError(f"{name} is a {type(value).__name__}; it must be a NumPy array")
     if not is_float(value.dtype):
-        raise TypeError(f"{name} has dtype {value.dtype}; it must hold {_FLOATS}")
+        raise TypeError(f"{name} has dtype {_named(value.dtype)}; it must hold {_FLOATS}")
     given = same_shape(name, np.asarray(value), shape)
     if not given.flags.writeable:
         raise ValueError(f"{name} is read-only; it must be writable")

@@ -1,17 +1,19 @@
-"""The short way for the common call: plain C-contiguous arrays of one type, and the last axis.
+"""The short way for the common call: plain contiguous arrays of one type, and one axis.
 
 Each function proves that the general way would have nothing to refuse, convert or copy, and
 otherwise returns None with nothing written. It never raises an error of its own, so every message
 is in _checks. The layouts are checked by `pointer`, and overlap by the C side.
 """
 
+from functools import lru_cache
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy import empty, ndarray
 
 from armnorm import _native
-from armnorm._native import NULL, Pointer, dense, dense_add, dense_statistics, pointer
+from armnorm._layout import TILE_BYTES, Shape, make_plan, slowest_first
+from armnorm._native import BYTES, NULL, Pointer, dense, pointer
 from armnorm._types import FLOAT32, FLOAT64, Array, DType
 
 
@@ -37,12 +39,14 @@ def normalize(
     out: Any,
     kernel: Any = dense,
     extra: tuple[Pointer, ...] = (),
+    row: Shape | None = None,
 ) -> Array | None:
-    """y. `extra` holds the arguments that `kernel` takes beyond those of the plain one."""
+    """y, over the last axis. Another `kernel` may take `extra` arguments, and parameters of
+    another shape, `row`."""
     if type(x) is not ndarray or type(eps) is not float or not 0.0 <= eps < inf:
         return None
     shape, x_type = x.shape, x.dtype
-    row = shape[-1:]
+    row = row or shape[-1:]
     try:
         kinds = KINDS[x_type]
         if weight is None:
@@ -57,21 +61,75 @@ def normalize(
             bias = pointer(bias)
         else:
             return None
-        length = shape[-1]
+        length = row[0]
         rows = x.size // length
         source = pointer(x)
         if out is None:
             out = empty(shape, x_type)
-        elif type(out) is not ndarray or out.shape != shape or out.dtype != x_type:
+            target = pointer(out)
+        elif type(out) is ndarray and out.shape == shape and out.dtype == x_type:
+            target = pointer(BYTES, out, True)
+        else:
             return None
-        target = pointer(out, True)
     except (LookupError, ValueError, ZeroDivisionError):
         return None
     if extra:
         done = kernel(kind + operation, source, weight, bias, target, eps, rows, length, *extra)
     else:
-        done = kernel(kind + operation, source, weight, bias, target, eps, rows, length)
+        done = dense(kind + operation, source, weight, bias, target, eps, rows, length)
     return out if done else None
+
+
+class _Geometry(NamedTuple):
+    order: Shape  # the transposition that makes x C-contiguous
+    back: Shape
+    extra: tuple[Pointer]
+    row: Shape
+
+
+@lru_cache(maxsize=256)
+def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -> _Geometry | None:
+    """None unless the axis and the groups are valid, and x is one block of memory in some order."""
+    if not -len(shape) <= axis < len(shape) or 0 in shape or groups < 0 or shape[axis] % (groups or 1):
+        return None
+    order, filled = slowest_first(range(len(shape)), shape, strides), size
+    for each in reversed(order):
+        if shape[each] > 1 and strides[each] != filled:
+            return None
+        filled *= shape[each]
+
+    row, axes = (shape[axis],), tuple[int, ...]([axis % len(shape)])
+    if groups:
+        channels = shape[1] // groups
+        shape = (shape[0], groups, channels, *shape[2:])
+        strides = (strides[0], channels * strides[1], *strides[1:])
+        axes = tuple(range(2, len(shape)))
+    plan = make_plan(shape, axes, groups > 0, (strides, strides), (size, size))
+    if not _native.can_run(plan) or (plan.blocks > 1 and plan.strides[0][1] * plan.blocks != filled):
+        return None
+    back = tuple(map(order.index, range(len(order))))
+    return _Geometry(order, back, (_native.dense_shape(plan),), row)
+
+
+def along_axis(
+    operation: int, x: Any, axis: Any, groups: Any, weight: Any, bias: Any, eps: Any, out: Any
+) -> Array | None:
+    """y, over any one axis of x in any memory order; or with `groups`, group norm."""
+    if type(x) is not ndarray or type(axis) is not int or type(groups) is not int:
+        return None
+    geometry = _geometry(x.shape, x.strides, x.itemsize, axis, groups)
+    if geometry is None:
+        if out is not None or x.flags.forc or x.nbytes > TILE_BYTES or 0 in x.strides:
+            return None
+        x = out = x.copy("K")  # it fits one tile, which then serves as the result
+        if (geometry := _geometry(x.shape, x.strides, x.itemsize, axis, groups)) is None:
+            return None
+    order, back, extra, row = geometry
+    if out is not None and (type(out) is not ndarray or out.ndim != x.ndim):
+        return None
+    target = None if out is None else out.transpose(order)
+    y = normalize(operation, x.transpose(order), weight, bias, eps, target, _native.dense_shaped, extra, row)
+    return None if y is None else y.transpose(back) if out is None else out
 
 
 def add_and_normalize(
@@ -87,10 +145,10 @@ def add_and_normalize(
     elif type(total) is not ndarray or total.shape != shape or total.dtype != x_type:
         return None
     try:
-        extra = pointer(residual), pointer(total, True)
+        extra = pointer(residual), pointer(BYTES, total, True)
     except ValueError:
         return None
-    y = normalize(operation, x, weight, bias, eps, out, dense_add, extra)
+    y = normalize(operation, x, weight, bias, eps, out, _native.dense_add, extra)
     return None if y is None else (y, total)
 
 
@@ -102,5 +160,5 @@ def matrix_norm(
     statistics_type = FLOAT64 if x.itemsize == 8 else FLOAT32
     mean, variance = empty(len(x), statistics_type), empty(len(x), statistics_type)
     extra = pointer(mean), pointer(variance), NULL
-    y = normalize(_native.LAYER_NORM, x, scale, bias, eps, out, dense_statistics, extra)
+    y = normalize(_native.LAYER_NORM, x, scale, bias, eps, out, _native.dense_statistics, extra)
     return None if y is None else (y, mean, variance)

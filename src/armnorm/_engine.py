@@ -1,15 +1,15 @@
 """The general way from checked arguments to the kernels: any axes, strides, types and overlap."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from armnorm import _layout, _native
-from armnorm._layout import Plan, Shape
-from armnorm._types import FLOAT32, FLOAT64, Array, DType, float_type, in_float32, statistics_type
+from armnorm import _dense, _layout, _native
+from armnorm._layout import TILE_BYTES, Plan, Shape
+from armnorm._types import FLOAT32, FLOAT64, Array, DType, float_type, in_float32, compute_type
 
-TILE_BYTES = 512 << 10  # stays in L2 from gather to kernel, and dwarfs a turn of the Python loop
 
 
 class Call(NamedTuple):
@@ -25,16 +25,19 @@ class Call(NamedTuple):
     grouped: bool = False
 
 
-def new_result(x: Array, dtype: DType | None = None) -> Array:
+def new_result(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array:
     """An array for x's result, in x's memory order so that the kernels walk both alike."""
-    broadcast = 0 in x.strides and any(n > 1 and not s for n, s in zip(x.shape, x.strides, strict=True))
     dtype = float_type(x.dtype) if dtype is None else dtype
-    return np.empty_like(x, dtype, order="C" if broadcast else "K")
+    if x.size * dtype.itemsize > sys.maxsize:  # NumPy's own error for this is a ValueError
+        raise MemoryError(f"cannot allocate a result of shape {x.shape} and type {dtype}")
+    if 0 in x.strides:  # a broadcast axis has no place in that order
+        c_order |= any(size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True))
+    return np.empty_like(x, dtype, "C" if c_order else "K")
 
 
 def new_statistic(x: Array, axes: Shape) -> Array:
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return np.empty(shape, statistics_type(x.dtype))
+    return np.empty(shape, compute_type(x.dtype))
 
 
 def execute(call: Call) -> None:
@@ -44,15 +47,15 @@ def execute(call: Call) -> None:
             if statistic is not None:
                 statistic.fill(np.nan)
         return
-    call, compute_type = _with_usable_inputs(call)
+    call, real = _with_usable_inputs(call)
     x, y = call.arrays[:2]
     if (plan := _plan(call, call.arrays)) is not None:
-        _run(call, plan, compute_type)
+        _run(call, plan, real)
     elif (plan := _plan_to_stage_columns(call)) is not None:
         np.copyto(y, x)
-        _run(call._replace(arrays=(y, y)), plan, compute_type)
+        _run(call._replace(arrays=(y, y)), plan, real)
     else:
-        _run_tiles(call, compute_type)
+        _run_tiles(call, real)
 
 
 def _with_usable_inputs(call: Call) -> tuple[Call, DType]:
@@ -96,64 +99,66 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
     return plan if plan and plan.columns and fastest not in call.axes[call.grouped :] else None
 
 
-def _run(call: Call, plan: Plan, compute_type: DType) -> None:
+def _run(call: Call, plan: Plan, real: DType) -> None:
     """Run the kernels once, with parameters and statistics in the order that they go in."""
     order = (0, 1) if call.grouped else [call.axes.index(axis) for axis in plan.row_axes]
     parameters = [p if p is None else np.ascontiguousarray(p.transpose(order)) for p in call.parameters]
     wanted = [s if s is None else s.transpose(plan.outer_axes + call.axes) for s in call.statistics]
     statistics = [
-        s if s is None or (s.flags.c_contiguous and s.dtype == compute_type)
-        else np.empty(s.shape, compute_type)
+        s if s is None or (s.flags.c_contiguous and s.dtype == real)
+        else np.empty(s.shape, real)
         for s in wanted
     ]  # fmt: skip
     arrays = [_native.locate(array) for array in call.arrays]
     located = [p if p is None else _native.locate(p) for p in parameters]
-    _native.run(call.operation, call.eps, plan, arrays, located, statistics, compute_type == FLOAT64)
+    _native.run(call.operation, call.eps, plan, arrays, located, statistics, real == FLOAT64)
     for target, found in zip(wanted, statistics, strict=True):
         if target is not None and found is not target:
             with np.errstate(all="ignore"):
                 target[...] = found
 
 
-def _is_dense(array: Array) -> bool:
-    return array.flags.c_contiguous and _native.is_native(array.dtype)
-
-
-def _run_tiles(call: Call, compute_type: DType) -> None:
+def _run_tiles(call: Call, real: DType) -> None:
     """Gather, normalise and scatter a tile at a time, with the rows' axes last."""
     x = call.arrays[0]
     outer = _layout.other_axes(x.ndim, call.axes)
     order = (outer if call.grouped else _layout.slowest_first(outer, x.shape, x.strides)) + call.axes
-    arrays = [array.transpose(order) for array in call.arrays]
-    statistics = [s if s is None else s.transpose(order) for s in call.statistics]
-    parameters = [p if p is None else np.asarray(p, order="C") for p in call.parameters]
-    axes = tuple(range(len(outer), x.ndim))
+    call = call._replace(
+        axes=tuple(range(len(outer), x.ndim)),
+        arrays=[array.transpose(order) for array in call.arrays],
+        parameters=[p if p is None else np.asarray(p, order="C") for p in call.parameters],
+        statistics=[s if s is None else s.transpose(order) for s in call.statistics],
+    )
+    types = [float_type(array.dtype) for array in call.arrays]
+    in_one_buffer = len(types) == 2 and types[0] == types[1]
+    simple = in_one_buffer and len(call.axes) == 1 and not call.grouped and all(s is None for s in call.statistics)
+    weight, bias = call.parameters
 
-    for tile in _layout.tiles(arrays[0].shape, len(outer), TILE_BYTES // compute_type.itemsize):
-        given = [array[tile] for array in arrays]
-        staged = [a if _is_dense(a) else np.empty(a.shape, float_type(a.dtype)) for a in given[1:]]
-        if _is_dense(given[0]):
-            staged.insert(0, given[0])
-        elif len(given) == 2 and staged[0].dtype == float_type(x.dtype):
-            staged.insert(0, staged[0])  # one buffer less to pull through the cache
-        else:
-            staged.insert(0, np.empty(given[0].shape, float_type(x.dtype)))
+    for tile in _layout.tiles(call.arrays[0].shape, len(outer), TILE_BYTES // real.itemsize):
+        given = [array[tile] for array in call.arrays]
+        staged = given.copy()
+        for index in reversed(range(len(given))):
+            if not (given[index].flags.c_contiguous and given[index].dtype == types[index]):
+                shared = in_one_buffer and index == 0  # one buffer less to pull through the cache
+                staged[index] = staged[1] if shared else np.empty(given[index].shape, types[index])
+        _copy(given[::2], staged[::2])
+        if not simple or _dense.normalize(call.operation, staged[0], weight, bias, call.eps, staged[1]) is None:
+            _run_tile(call, tile, staged, real)
+        _copy(staged[1::2], given[1::2])
 
-        for source, buffer in zip(given[::2], staged[::2], strict=True):
-            if buffer is not source:
-                np.copyto(buffer, source)
-        part = Call(
-            call.operation,
-            axes,
-            call.eps,
-            staged,
-            [p[tile[1]] if call.grouped and p is not None else p for p in parameters],
-            [s if s is None else s[tile] for s in statistics],
-            call.grouped,
-        )
-        plan = _plan(part, staged)
-        assert plan is not None
-        _run(part, plan, compute_type)
-        for target, buffer in zip(given[1::2], staged[1::2], strict=True):
-            if buffer is not target:
-                np.copyto(target, buffer)
+
+def _copy(sources: list[Array], targets: list[Array]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        if source is not target:
+            np.copyto(target, source)
+
+
+def _run_tile(call: Call, tile: tuple[slice, ...], staged: list[Array], real: DType) -> None:
+    part = call._replace(
+        arrays=staged,
+        parameters=[p[tile[1]] if call.grouped and p is not None else p for p in call.parameters],
+        statistics=[s if s is None else s[tile] for s in call.statistics],
+    )
+    plan = _plan(part, staged)
+    assert plan is not None  # dense rows always have one
+    _run(part, plan, real)

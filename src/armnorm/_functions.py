@@ -77,8 +77,10 @@ def layer_norm(
     array([[-1.,  6.],
            [-1.,  6.]])
     """
-    if type(axis) is int and axis == -1 and not return_stats:
-        y = _dense.normalize(LAYER_NORM, x, weight, bias, eps, out)
+    if type(axis) is int and not return_stats:
+        y = _dense.normalize(LAYER_NORM, x, weight, bias, eps, out) if axis == -1 else None
+        if y is None:
+            y = _dense.along_axis(LAYER_NORM, x, axis, 0, weight, bias, eps, out)
         if y is not None:
             return y
     x = _checks.input_array(x)
@@ -102,8 +104,10 @@ def rms_norm(
     >>> rms_norm([2.0, -2.0], weight=[1, 3], eps=0)
     array([ 1., -3.])
     """
-    if type(axis) is int and axis == -1:
-        y = _dense.normalize(RMS_NORM, x, weight, None, eps, out)
+    if type(axis) is int:
+        y = _dense.normalize(RMS_NORM, x, weight, None, eps, out) if axis == -1 else None
+        if y is None:
+            y = _dense.along_axis(RMS_NORM, x, axis, 0, weight, None, eps, out)
         if y is not None:
             return y
     x = _checks.input_array(x)
@@ -150,8 +154,10 @@ def lp_normalize(
            [0. , 0. ]])
     """
     operation = LP_NORMS[p if type(p) is int and p in LP_NORMS else _checks.norm_order(p)]
-    if type(axis) is int and axis == -1 and not return_norm:
-        y = _dense.normalize(operation, x, None, None, eps, out)
+    if type(axis) is int and not return_norm:
+        y = _dense.normalize(operation, x, None, None, eps, out) if axis == -1 else None
+        if y is None:
+            y = _dense.along_axis(operation, x, axis, 0, None, None, eps, out)
         if y is not None:
             return y
     x = _checks.input_array(x)
@@ -219,7 +225,7 @@ def group_norm(
     """
     x = _checks.input_array(x)
     groups = _checks.group_count(num_groups, _checks.channel_count(x))
-    return over_groups(x, groups, checked_parameters(x, (1,), weight, bias), _checks.eps(eps), out)
+    return _over_groups(x, groups, weight, bias, eps, out)
 
 
 def instance_norm(
@@ -237,5 +243,13 @@ def instance_norm(
             [-2.,  2.]]])
     """
     x = _checks.input_array(x)
-    groups = _checks.channel_count(x)
+    return _over_groups(x, _checks.channel_count(x), weight, bias, eps, out)
+
+
+def _over_groups(
+    x: Array, groups: int, weight: object, bias: object, eps: float, out: Array | None
+) -> Array:
+    y = _dense.along_axis(LAYER_NORM, x, 1, groups, weight, bias, eps, out)
+    if y is not None:
+        return y
     return over_groups(x, groups, checked_parameters(x, (1,), weight, bias), _checks.eps(eps), out)

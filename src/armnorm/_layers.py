@@ -7,9 +7,9 @@ from numpy import empty, ndarray
 from numpy.typing import ArrayLike
 
 from armnorm import _checks, _native
-from armnorm._native import NULL, Pointer, dense, pointer
+from armnorm._native import BYTES, NULL, Pointer, dense, pointer
 from armnorm._operations import over_axes
-from armnorm._types import FLOAT64, Array, DType, float_type, in_float32
+from armnorm._types import FLOAT64, Array, DType, compute_type, in_float32
 
 
 class _Norm:
@@ -25,7 +25,7 @@ class _Norm:
         self._shape, self._length, self._first_axis = weight.shape, weight.size, -weight.ndim
         self._eps = _checks.eps(eps)
         self._parameters = [
-            p if p is None else p.astype(float_type(p.dtype), order="C").reshape(self._shape)
+            p if p is None else p.astype(compute_type(p.dtype), order="C").reshape(self._shape)
             for p in (weight, bias)
         ]
         self._prepared: dict[DType, tuple[int, Pointer, Pointer] | None] = {}
@@ -61,7 +61,7 @@ class _Norm:
                 try:
                     source = pointer(x)
                     y = empty(shape, x_type) if out is None else out
-                    if dense(kind, source, weight, bias, pointer(y, True), self._eps, x.size // length, length):
+                    if dense(kind, source, weight, bias, pointer(y) if out is None else pointer(BYTES, y, True), self._eps, x.size // length, length):
                         return y
                 except ValueError:  # strided or read-only
                     pass
@@ -74,13 +74,21 @@ class _Norm:
         axes = tuple(range(x.ndim + self._first_axis, x.ndim))
         return over_axes(self._operation, x, axes, self._parameters, self._eps, out)[0]
 
-    # The stored form. Every later release must read it: tests/stored/ holds a sample.
+    # The stored form. Every later release must read it: tests/stored/ holds a sample. It has bytes
+    # and not arrays, because NumPy 1 cannot unpickle those of NumPy 2.
     def __getstate__(self) -> dict[str, Any]:
-        state = {"weight": self._parameters[0], "bias": self._parameters[1], "eps": self._eps}
-        return {**state, "attributes": {k: v for k, v in vars(self).items() if k not in _OWN}}
+        return {
+            "shape": self._shape,
+            "parameters": [p if p is None else (p.dtype.str, p.tobytes()) for p in self._parameters],
+            "eps": self._eps,
+            "attributes": {name: value for name, value in vars(self).items() if name not in _OWN},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _Norm.__init__(self, state["weight"], state["bias"], state["eps"])
+        weight, bias = (
+            p and np.frombuffer(p[1], p[0]).reshape(state["shape"]) for p in state["parameters"]
+        )
+        _Norm.__init__(self, weight, bias, state["eps"])
         vars(self).update(state["attributes"])
 
     def __repr__(self) -> str:

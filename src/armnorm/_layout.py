@@ -11,6 +11,7 @@ import numpy as np
 from armnorm._types import Array
 
 Shape = tuple[int, ...]
+TILE_BYTES = 512 << 10  # stays in L2 from gather to kernel, and dwarfs a turn of the Python loop
 
 
 class Plan(NamedTuple):

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias, TypeGuard
 
 from armnorm._kernels import ffi, lib
@@ -18,7 +17,7 @@ LP_NORMS: dict[int, int] = {1: lib.L1_NORM, 2: lib.L2_NORM}
 MAX_THREADS: int = lib.MAX_THREADS
 NULL: Pointer = ffi.NULL
 
-_JOB, _BYTES = ffi.typeof("struct job *"), ffi.typeof("char *")
+_JOB, _ADDRESS = ffi.typeof("struct job *"), ffi.typeof("char *")
 _ARRAYS = ("x", "y", "residual", "total")
 _ELEMENTS: dict[str, int] = {name: getattr(lib, name.upper()) for name in FLOAT_NAMES}
 
@@ -26,19 +25,30 @@ _ELEMENTS: dict[str, int] = {name: getattr(lib, name.upper()) for name in FLOAT_
 dense: Callable[..., bool] = lib.armnorm_dense
 dense_add: Callable[..., bool] = lib.armnorm_dense_add
 dense_statistics: Callable[..., bool] = lib.armnorm_dense_statistics
+dense_shaped: Callable[..., bool] = lib.armnorm_dense_shaped
 dense_at: Callable[..., bool] = lib.armnorm_dense_at
 use_backend: Callable[[int], None] = lib.armnorm_use_backend
 get_threads: Callable[[], int] = lib.armnorm_get_threads
 set_threads: Callable[[int], None] = lib.armnorm_set_threads
 
-# pointer(array, writable=False) raises ValueError unless the array is C-contiguous (and writable).
-pointer: Callable[..., Pointer] = partial(ffi.from_buffer, ffi.typeof("char[]"))
+# pointer(array) and pointer(BYTES, array, writable) raise ValueError unless the array is
+# C-contiguous, and writable if that is asked.
+pointer: Callable[..., Pointer] = ffi.from_buffer
+BYTES: Any = ffi.typeof("char[]")
 
 
 def dense_kind(x_type: str, parameter_type: str) -> int:
     """The `kind` of a dense call, less its operation."""
     places: tuple[int, int] = lib.X_TYPE_PLACE, lib.PARAMETER_TYPE_PLACE
     return _ELEMENTS[x_type] * places[0] + _ELEMENTS[parameter_type] * places[1]
+
+
+def _shape(plan: Plan) -> tuple[int, ...]:
+    return lib.COLUMNS if plan.columns else lib.ROWS, plan.blocks, plan.rows, plan.length
+
+
+def dense_shape(plan: Plan) -> Pointer:
+    return ffi.new("struct dense_shape *", (*_shape(plan), plan.channels))
 
 
 def is_native(dtype: DType) -> bool:
@@ -70,16 +80,16 @@ def run(
     in_double: bool = False,
 ) -> None:
     """Run one job. Each sequence is in the order of csrc/job.h, and all have been checked."""
-    job = ffi.new(_JOB, (operation, lib.COLUMNS if plan.columns else lib.ROWS, plan.blocks, plan.rows, plan.length, eps))
+    job = ffi.new(_JOB, (operation, *_shape(plan), eps))
     job.channels = plan.channels
     for field, (address, type_name), strides in zip(_ARRAYS, arrays, plan.strides, strict=False):
-        setattr(job, field, (ffi.cast(_BYTES, address), _ELEMENTS[type_name], *strides))
+        setattr(job, field, (ffi.cast(_ADDRESS, address), _ELEMENTS[type_name], *strides))
     for field, located in zip(("weight", "bias"), parameters, strict=True):
         if located:
-            setattr(job, field, (ffi.cast(_BYTES, located[0]), _ELEMENTS[located[1]]))
+            setattr(job, field, (ffi.cast(_ADDRESS, located[0]), _ELEMENTS[located[1]]))
     for field, statistic in zip(("mean", "spread", "inv_std"), statistics, strict=False):
         if statistic is not None:
-            setattr(job, field, pointer(statistic, True))
+            setattr(job, field, pointer(statistic))
     if not lib.armnorm_run(job, in_double):
         raise MemoryError("no memory for the converted parameters or the kernels' scratch space")
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from armnorm import _checks, _native
 from armnorm._engine import Call, execute, new_result, new_statistic
 from armnorm._layout import Shape
@@ -68,8 +66,8 @@ def add_and_normalize(
     parameters, eps = checked_parameters(x, axes, weight, bias), _checks.eps(eps)
     y = None if out is None else _checks.output("out", out, x.shape)
     # New results are in C order whatever x's is: y then has the bits of the plain norm of total.
-    total = np.empty(x.shape, dtype) if sum_out is None else _checks.sum_output(sum_out, x.shape, dtype, y)
-    y = np.empty(x.shape, dtype) if y is None else y
+    total = new_result(x, c_order=True) if sum_out is None else _checks.sum_output(sum_out, x.shape, dtype, y)
+    y = new_result(x, c_order=True) if y is None else y
     execute(Call(operation, axes, eps, (x, y, residual, total), parameters))
     return y if out is None else out, total if sum_out is None else sum_out
 

@@ -28,7 +28,8 @@ def float_type(dtype: DType) -> DType:
     return np.dtype(dtype.type) if is_float(dtype) else FLOAT64
 
 
-def statistics_type(dtype: DType) -> DType:
+def compute_type(dtype: DType) -> DType:
+    """What values of this type are computed in, and the type of their statistics."""
     return FLOAT64 if float_type(dtype) == FLOAT64 else FLOAT32
 
 

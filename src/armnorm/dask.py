@@ -16,7 +16,7 @@ import numpy as np
 from armnorm import _checks, _functions
 from armnorm._extras import extra
 from armnorm._layout import Shape
-from armnorm._types import Array, Axis, float_type, statistics_type
+from armnorm._types import Array, Axis, float_type, compute_type
 
 with extra("dask", "dask[array]"):
     import dask.array as da
@@ -117,6 +117,6 @@ def _map(norm: Callable[..., Any], x: Any, axes: Shape, statistics: int) -> Any:
     y = results.map_blocks(operator.itemgetter(0), **meta(results.dtype))
     chunks = [(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)]
     return y, *(
-        results.map_blocks(operator.itemgetter(index), chunks=chunks, **meta(statistics_type(x.dtype)))
+        results.map_blocks(operator.itemgetter(index), chunks=chunks, **meta(compute_type(x.dtype)))
         for index in range(1, statistics + 1)
     )

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armnorm import _checks, _layout, _operations
-from armnorm._engine import TILE_BYTES, Call, execute, new_result, new_statistic
+from armnorm._engine import Call, execute, new_result, new_statistic
 from armnorm._extras import extra
 from armnorm._functions import lp_normalize
-from armnorm._layout import Shape
+from armnorm._layout import TILE_BYTES, Shape
 from armnorm._native import LAYER_NORM, RMS_NORM
 from armnorm._types import FLOAT32, Array, float_type
 

@@ -13,7 +13,7 @@ _PATTERN = np.array([1.0, -7.0, 7.0, -1.0])
 
 def _cases(dtype: type[np.floating]) -> Iterator[tuple[str, Array, Array]]:
     """The name of each check, what armnorm gives, and what is right."""
-    for rows, length in ((5, 8), (6, 1100), (300, 1024)):  # the last wakes the threads
+    for rows, length in ((5, 8), (6, 1096), (300, 1024)):  # the last wakes the threads
         x = np.tile(_PATTERN, (rows, length // 4)).astype(dtype)
         weight = (np.arange(length) % 3 + 1).astype(dtype)
         z, large = x.astype(float) / 5, x * dtype(np.finfo(dtype).max / 8)

@@ -1,0 +1,49 @@
+"""No test skips itself. A run that lacks something says so with --without, or it fails."""
+
+import pytest
+
+import armnorm
+
+pytest.register_assert_rewrite("reference", "support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--expect-backend", help="fail unless this is the default backend")
+    parser.addoption("--without", default="", help="of dask, ml_dtypes, onnx, linux: what is lacking")
+
+
+def pytest_configure(config):
+    expected = config.getoption("--expect-backend")
+    if expected and armnorm.get_backend() != expected:
+        raise pytest.UsageError(f"the backend is {armnorm.get_backend()}, not {expected}")
+
+
+def pytest_collection_modifyitems(config, items):
+    lacking = set(config.getoption("--without").split(","))
+    dropped = [i for i in items if any(lacking & set(mark.args) for mark in i.iter_markers("needs"))]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in set(dropped)]
+
+
+@pytest.fixture(autouse=True)
+def _settings():
+    before = armnorm.get_backend(), armnorm.get_num_threads()
+    armnorm.set_num_threads(2)
+    yield
+    armnorm.set_backend(before[0])
+    armnorm.set_num_threads(before[1])
+
+
+@pytest.fixture(params=armnorm.available_backends())
+def backend(request, _settings):
+    armnorm.set_backend(request.param)
+    return request.param
+
+
+@pytest.fixture(
+    params=["float32", "float64", "float16", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))]
+)
+def dtype(request):
+    from support import float_type
+
+    return float_type(request.param)

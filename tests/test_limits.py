@@ -1,0 +1,55 @@
+"""Memory. That time grows linearly is measured by bench/wall.py."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import armnorm
+from support import run_script
+
+CASES = {
+    "in place": lambda x, y: armnorm.lp_normalize(x, out=x),
+    "into another type": lambda x, y: armnorm.lp_normalize(x, out=y),
+    "strided": lambda x, y: armnorm.layer_norm(x[:, ::2], out=y[:, ::2]),
+    "interleaved with its output": lambda x, y: armnorm.rms_norm(x[:, :100], out=x[:, 100:200]),
+    "swapped": lambda x, y: armnorm.rms_norm(x.view(">f2"), out=y),
+    "integers": lambda x, y: armnorm.rms_norm(x.view("i2"), out=y),
+    "columns": lambda x, y: armnorm.lp_normalize(x, axis=0, out=x),
+    "add": lambda x, y: armnorm.add_rms_norm(x[:, ::-1], x[:, ::-1], out=y, sum_out=x[:, ::-1]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_extra_memory_does_not_grow_with_x(case):
+    peaks = []
+    for rows in (1000, 10_000):
+        x, y = np.ones((rows, 384), np.float16), np.empty((rows, 384), np.float32)
+        tracemalloc.start()
+        CASES[case](x, y)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < min(peaks[0] + 600_000, 5_000_000)
+
+
+@pytest.mark.needs("linux")
+def test_a_result_that_cannot_be_allocated():
+    run_script("""
+    import resource, sys, numpy as np, armnorm
+    resource.setrlimit(resource.RLIMIT_AS, (2**31 - 1, 2**31 - 1))
+    rows = 2**38 if sys.maxsize > 2**32 else 2**27
+    views = [np.broadcast_to(np.int8(1), (size, 8)) for size in (rows, sys.maxsize // 8)]
+    if sys.maxsize > 2**32:
+        views.append(np.broadcast_to(np.ones(8, np.float32), (rows, 8)))
+    for x in views:
+        for call in (
+            armnorm.layer_norm, armnorm.matrix_norm_row, armnorm.instance_norm, armnorm.lp_normalize,
+            armnorm.RMSNorm(np.ones(8)), armnorm.paddle.layer_norm, lambda x: armnorm.add_rms_norm(x, x),
+            lambda x: armnorm.onnx.layer_normalization(x, np.int8(1)),
+        ):
+            try:
+                call(x)
+            except MemoryError:
+                continue
+            sys.exit("no MemoryError")
+    """)

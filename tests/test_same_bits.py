@@ -1,0 +1,86 @@
+"""A contiguous row's bits depend on that row and the parameters alone."""
+
+import ctypes
+import importlib.util
+
+import numpy as np
+import pytest
+
+import armnorm
+from support import OPERATIONS, assert_same_bits, every_operation, hard_rows, misaligned, normal, parameters, run
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+@every_operation
+def test_batch_position_neighbours_and_address(operation, dtype):
+    for length in (3, 8, 14, 53, 1100):
+        x, given = hard_rows(length, dtype), parameters(length, dtype)
+        alone = np.concatenate([run(operation, row[None], *given) for row in x])
+        picks = np.random.default_rng(length).integers(len(x), size=150 if length < 100 else 30)
+        batch = x[picks]
+        batch[7] = np.nan
+        others = np.arange(len(batch)) != 7
+        assert_same_bits(run(operation, batch, *given)[others], alone[picks][others])
+        for rows in (2, 3, 4, 5, 9):
+            assert_same_bits(run(operation, x[:rows], *given), alone[:rows])
+        assert_same_bits(run(operation, x[[0, -1] * 4], *given), alone[[0, -1] * 4])
+        moved = [misaligned(array, offset) for array, offset in zip((x, *given), (1, 2, 7), strict=True)]
+        assert_same_bits(run(operation, *moved, out=misaligned(x, 3)), alone)
+
+
+def test_statistics_do_not_depend_on_the_batch(dtype):
+    for length in (8, 53):
+        x = hard_rows(length, dtype)
+        alone = zip(*(armnorm.matrix_norm_row(row[None]) for row in x), strict=True)
+        for together, parts in zip(armnorm.matrix_norm_row(x), alone, strict=True):
+            assert_same_bits(together, np.concatenate(parts))
+
+
+@pytest.mark.parametrize("shape", [(700, 400), (2, 200_001), (1, 400_000)], ids=str)
+@pytest.mark.parametrize("order", "CF")
+def test_thread_count(shape, order):
+    x = np.asarray(normal(shape, mean=np.arange(shape[0])[:, None] % 3 * 9), order=order)
+    given = parameters(shape[1])
+    for operation in OPERATIONS:
+        armnorm.set_num_threads(1)
+        right = run(operation, x, *given)
+        for threads in (2, 5):
+            armnorm.set_num_threads(threads)
+            assert_same_bits(run(operation, x, *given), right)
+
+
+def test_thread_count_in_statistics_and_pictures():
+    x, given = normal((1, 8, 50_000), mean=5), parameters(8)
+    channels_last = x.transpose(0, 2, 1).copy().transpose(0, 2, 1)
+    results = []
+    for threads in (1, 3):
+        armnorm.set_num_threads(threads)
+        results.append([
+            armnorm.group_norm(x, 1, *given),
+            armnorm.group_norm(channels_last, 2, *given),
+            *armnorm.layer_norm(x, *given, axis=1, return_stats=True),
+            *armnorm.matrix_norm_row(x.reshape(-1, 100)),
+        ])  # fmt: skip
+    for a, b in zip(*results, strict=True):
+        assert_same_bits(a, b)
+
+
+def test_the_c_entry_points_are_the_code_that_python_runs():
+    library = ctypes.CDLL(importlib.util.find_spec("armnorm._kernels").origin)
+    epsilon = float(np.float32(1e-5))
+
+    def call(function, *arrays, shape):
+        addresses = [ctypes.c_void_p(None if a is None else a.ctypes.data) for a in arrays]
+        function(*addresses, ctypes.c_float(epsilon), *map(ctypes.c_size_t, shape))
+
+    for length in (8, 100, 140_000):
+        x, (scale, bias) = hard_rows(length, np.dtype("float32"))[:6], parameters(length)
+        found = [np.empty_like(x), np.empty(6, np.float32), np.empty(6, np.float32)]
+        call(library.armnorm_matrix_norm_row, x, scale, bias, *found, shape=x.shape)
+        for a, b in zip(found, armnorm.matrix_norm_row(x, scale, bias), strict=True):
+            assert_same_bits(a, b)
+        call(library.armnorm_rms_norm_row, x, None, found[0], shape=x.shape)
+        assert_same_bits(found[0], armnorm.rms_norm(x, eps=epsilon))
+    call(library.armnorm_matrix_norm_row, None, None, None, None, *found[1:], shape=(6, 0))
+    assert np.isnan(found[1:]).all()

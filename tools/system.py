@@ -1,0 +1,79 @@
+"""Running commands, and unpacking Debian packages into private folders under build/."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tools.targets import host
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD, CSRC, DIST = ROOT / "build", ROOT / "csrc", ROOT / "dist"
+Argument = str | Path
+
+
+def run(*command: Argument, env: dict[str, str] | None = None, **options: Any) -> str:
+    """Run a command, or exit with a line that names it. Returns its output, if that is piped."""
+    done = subprocess.run(command, env=os.environ | (env or {}), text=True, check=False, **options)
+    if done.returncode:
+        sys.exit(f"{done.stdout or ''}exit status {done.returncode} from: {shlex.join(map(str, command))}")
+    return str(done.stdout or "")
+
+
+def output(*command: Argument, **options: Any) -> str:
+    return run(*command, stdout=subprocess.PIPE, **options)
+
+
+def need(packages: str, *probe: Argument) -> None:
+    run(ROOT / "tools" / "need", packages, *probe)
+
+
+def cached(name: str, recipe: object, make: Callable[[Path], None]) -> Path:
+    """The folder build/NAME, made by `make` unless it was already made from this recipe."""
+    folder, stamp = BUILD / name, BUILD / f"{name}.recipe"
+    stamp.parent.mkdir(parents=True, exist_ok=True)
+    with stamp.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # for make -j
+        if stamp.read_text() != repr(recipe) or not folder.exists():
+            stamp.write_text("")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            stamp.write_text(repr(recipe))
+    return folder
+
+
+def debian_root(name: str, suite: str, architecture: str | None, packages: list[str]) -> Path:
+    """Packages of one Debian release and what they depend on. Nothing in them is run or installed,
+    so this needs no root, and gives the same programs on any Debian or Ubuntu host."""
+    architecture = architecture or host().debian
+
+    def unpack(folder: Path) -> None:
+        print(f"Unpacking {', '.join(packages)} for {architecture}", file=sys.stderr)
+        keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        need("mmdebstrap debian-archive-keyring", "sh", "-c", f"which mmdebstrap && ls {keyring}")
+        options = f"--variant=extract --mode=chrootless --architectures={architecture} --quiet"
+        run("mmdebstrap", *options.split(), f"--include={','.join(packages)}", suite, folder)
+        for link in folder.rglob("*"):
+            if link.is_symlink() and link.readlink().is_absolute():
+                target = folder / link.readlink().relative_to("/")
+                link.unlink()
+                link.symlink_to(os.path.relpath(target, link.parent))
+
+    return cached(f"debian/{name}", (suite, architecture, packages), unpack)
+
+
+def library_path(root: Path) -> str:
+    folders = ("lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/*/blas", "usr/lib/*/lapack")
+    return ":".join(str(path) for pattern in folders for path in root.glob(pattern))
+
+
+def program_in(root: Path, path: str) -> list[Argument]:
+    """The command for a program of this machine's architecture, on its own root's libraries."""
+    loader = next(root.glob("lib/*/ld-linux*"))
+    return [loader, "--library-path", library_path(root), root / path]

@@ -94,7 +94,7 @@ test-native: $(STAMPS)/installed build/onnx-cases.pickle
 
 test-aarch64: $(STAMPS)/wheel-aarch64 build/onnx-cases.pickle
 	$(BIN)/python -m tools.c_tests aarch64
-	$(EMULATE) aarch64 -m pytest -q --expect-backend=neon --without=dask
+	$(EMULATE) aarch64 -m pytest -q -n 2 --expect-backend=neon --without=dask
 
 test-slow: $(STAMPS)/installed $(STAMPS)/checkers
 	$(BIN)/python -m pytest -q -m slow
@@ -104,7 +104,7 @@ test-models: $(STAMPS)/torch $(STAMPS)/wheel-aarch64
 
 test-armv7l: $(STAMPS)/wheel-armv7l
 	$(BIN)/python -m tools.c_tests armv7l
-	$(EMULATE) armv7l -m pytest -q --expect-backend=neon --without=dask,ml_dtypes,onnx
+	$(EMULATE) armv7l -m pytest -q -n 2 --expect-backend=neon --without=dask,ml_dtypes,onnx
 	QEMU_CPU=cortex-a9 $(EMULATE) armv7l -m armnorm
 	QEMU_CPU=cortex-a9,neon=off $(EMULATE) armv7l -m armnorm | tools/expect 'backend: *scalar'
 

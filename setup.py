@@ -28,7 +28,7 @@ class BuildKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
         glue = Path(self.build_temp) / "_kernels.c"
         write_glue(glue)
-        ext.sources.append(str(glue))
+        ext.sources = [*ext.sources, str(glue)]
         predefined = subprocess.check_output(
             [*self.compiler.compiler_so, "-dM", "-E", str(CSRC / "armnorm.h")], text=True
         )

@@ -1,4 +1,4 @@
-"""Benchmarks. `make bench` runs them as `python -m bench.NAME`; each leaves JSON in build/bench/."""
+"""Benchmarks. `make bench` runs them as `python -m bench.NAME`; JSON goes to build/bench/."""
 
 import json
 from pathlib import Path

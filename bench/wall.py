@@ -29,11 +29,17 @@ def ratio(ours: Call, other: Call) -> float:
 
 
 def on_threads(count: int, call: Call) -> Call:
-    return lambda: (armnorm.set_num_threads(count), call())
+    def run() -> None:
+        armnorm.set_num_threads(count)
+        call()
+
+    return run
 
 
 def peers() -> None:
-    problems = (contenders.make_problem("layer_norm", s, np.float32) for s in bench.LAYER_NORM_SHAPES)
+    problems = (
+        contenders.make_problem("layer_norm", s, np.float32) for s in bench.LAYER_NORM_SHAPES
+    )
     results = [bench.measure(problem, seconds=0.5) for problem in problems]
     save("wall", {"machine": machine.facts(), "results": results})
     names, rows, gains = ["armnorm", "torch", "onnxruntime", "numpy"], [], []
@@ -43,7 +49,11 @@ def peers() -> None:
         cells = [f"{seconds[name] * 1e6:.1f} ({error[name]:.0e})" for name in names]
         rows.append(["x".join(map(str, result["shape"])), *cells, *at_least(gains[-1], 1.1)])
     rows.append(["geometric mean", *[""] * len(names), *at_least(geometric_mean(gains), 1.75)])
-    table("float32 layer norm, one thread: microseconds (error)", ["shape", *names, "gain", "target"], rows)
+    table(
+        "float32 layer norm, one thread: microseconds (error)",
+        ["shape", *names, "gain", "target"],
+        rows,
+    )
 
 
 def overhead() -> None:
@@ -54,16 +64,29 @@ def overhead() -> None:
         "rms_norm": partial(armnorm.rms_norm, x, w),
         "RMSNorm": partial(armnorm.RMSNorm(w), x),
     }
-    table("One row of 768: microseconds", list(calls), [[f"{t * 1e6:.2f}" for t in race(calls, 0.3, 15).values()]])
+    table(
+        "One row of 768: microseconds",
+        list(calls),
+        [[f"{t * 1e6:.2f}" for t in race(calls, 0.3, 15).values()]],
+    )
 
 
 def _layout_rows() -> Iterator[list[str]]:
     picture, w, big = normal(8, 96, 56, 56), normal(96), normal(8192, 384)
     last = picture.transpose(0, 2, 3, 1).copy()
     direct: dict[str, tuple[Call, Call]] = {
-        "channels-first layer norm, 8x96x56x56": (partial(armnorm.layer_norm, picture, w, w, axis=1), partial(armnorm.layer_norm, last, w, w)),
-        "channels-last group norm, the same, 32 groups": (partial(armnorm.group_norm, last.transpose(0, 3, 1, 2), 32, w, w), partial(armnorm.group_norm, picture, 32, w, w)),
-        "lp_normalize(axis=0), 8192x384": (partial(armnorm.lp_normalize, big, axis=0), partial(armnorm.lp_normalize, big)),
+        "channels-first layer norm, 8x96x56x56": (
+            partial(armnorm.layer_norm, picture, w, w, axis=1),
+            partial(armnorm.layer_norm, last, w, w),
+        ),
+        "channels-last group norm, the same, 32 groups": (
+            partial(armnorm.group_norm, last.transpose(0, 3, 1, 2), 32, w, w),
+            partial(armnorm.group_norm, picture, 32, w, w),
+        ),
+        "lp_normalize(axis=0), 8192x384": (
+            partial(armnorm.lp_normalize, big, axis=0),
+            partial(armnorm.lp_normalize, big),
+        ),
     }
     for name, calls in direct.items():
         yield [name, "contiguous", *at_most(ratio(*calls), 3)]
@@ -77,7 +100,11 @@ def _layout_rows() -> Iterator[list[str]]:
     }
     for name, x in strided.items():
         copy_first = partial(lambda x: armnorm.layer_norm(np.ascontiguousarray(x, np.float32)), x)
-        yield [name, "copying first", *at_most(ratio(partial(armnorm.layer_norm, x), copy_first), 1)]
+        yield [
+            name,
+            "copying first",
+            *at_most(ratio(partial(armnorm.layer_norm, x), copy_first), 1),
+        ]
 
 
 def layouts() -> None:
@@ -95,13 +122,26 @@ def _memory_rows() -> Iterator[list[str]]:
         }
         times = race({**calls, "copy": partial(np.copyto, y, x)}, rounds=9)
         for name in calls:
-            yield [f"{name}, {x.dtype}, {x.nbytes >> 20} MB", "numpy.copyto", *at_most(times[name] / times["copy"], 1.25)]
+            yield [
+                f"{name}, {x.dtype}, {x.nbytes >> 20} MB",
+                "numpy.copyto",
+                *at_most(times[name] / times["copy"], 1.25),
+            ]
         tenth = partial(armnorm.lp_normalize, x[: len(x) // 10], out=y[: len(x) // 10])
-        yield [f"lp_normalize, {x.dtype}, ten times the rows", "a tenth of them", f"{ratio(calls['lp_normalize'], tenth):.1f}x", "about 10x"]
+        yield [
+            f"lp_normalize, {x.dtype}, ten times the rows",
+            "a tenth of them",
+            f"{ratio(calls['lp_normalize'], tenth):.1f}x",
+            "about 10x",
+        ]
 
 
 def memory() -> None:
-    table("Far beyond the cache, one thread, out given", ["case", "against", "time", "target"], _memory_rows())
+    table(
+        "Far beyond the cache, one thread, out given",
+        ["case", "against", "time", "target"],
+        _memory_rows(),
+    )
 
 
 def _thread_rows() -> Iterator[list[str]]:
@@ -122,14 +162,28 @@ def _thread_rows() -> Iterator[list[str]]:
     def gain(call: Call) -> float:
         return ratio(on_threads(1, call), on_threads(2, call))
 
-    yield ["layer norm, 2048x1024", *at_least(gain(partial(armnorm.layer_norm, x, w, w, out=y)), min(1.6, copy_gain))]
-    yield ["group norm, one row of 2M", *at_least(gain(partial(armnorm.group_norm, picture, 1, out=y.reshape(picture.shape))), 1)]
+    yield [
+        "layer norm, 2048x1024",
+        *at_least(gain(partial(armnorm.layer_norm, x, w, w, out=y)), min(1.6, copy_gain)),
+    ]
+    yield [
+        "group norm, one row of 2M",
+        *at_least(gain(partial(armnorm.group_norm, picture, 1, out=y.reshape(picture.shape))), 1),
+    ]
     for rows in (1, 32, 256):  # 0.95 allows for noise: the first two run the same code either way
-        yield [f"layer norm, {rows}x1024", *at_least(gain(partial(armnorm.layer_norm, x[:rows], w, w)), 0.95)]
+        yield [
+            f"layer norm, {rows}x1024",
+            *at_least(gain(partial(armnorm.layer_norm, x[:rows], w, w)), 0.95),
+        ]
 
     torch.set_num_threads(2)
     left, right = torch.from_numpy(x[:1024, :128].copy()), torch.from_numpy(x[:128].copy())
-    yield ["in turn with a two-thread torch matmul", *at_least(gain(lambda: armnorm.layer_norm((left @ right).numpy(), w, w, out=y[:1024])), 0.95)]
+    yield [
+        "in turn with a two-thread torch matmul",
+        *at_least(
+            gain(lambda: armnorm.layer_norm((left @ right).numpy(), w, w, out=y[:1024])), 0.95
+        ),
+    ]
 
 
 def threads() -> None:

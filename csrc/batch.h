@@ -14,13 +14,14 @@ INLINE void sum_blocks(unsigned form, enum element type, const struct job *job,
         if (done && part.rows % ROW_LANES) pad_sums(*block, BATCH_ROWS, part.rows);
         sum_rows(form, type, job, &part, centres, done ? block : sums);
         for (size_t row = 0; done && row < part.rows; row += ROW_LANES) {
-            EACH(s, SUMS) if (form & 1 << s) {
-                row_vec total = load_rows(sums[s] + row);
-                row_vec left_over = done == BLOCK ? (row_vec){0} : load_rows(lost[s] + row);
-                ADD_COMPENSATED(total, left_over, load_rows(block[s] + row));
-                store_rows(sums[s] + row, total);
-                store_rows(lost[s] + row, left_over);
-            }
+            EACH(s, SUMS)
+                if (form & 1 << s) {
+                    row_vec total = load_rows(sums[s] + row);
+                    row_vec left_over = done == BLOCK ? (row_vec){0} : load_rows(lost[s] + row);
+                    ADD_COMPENSATED(total, left_over, load_rows(block[s] + row));
+                    store_rows(sums[s] + row, total);
+                    store_rows(lost[s] + row, left_over);
+                }
         }
     }
 }
@@ -38,8 +39,8 @@ PASS void sum_batch(const struct job *job, const struct batch *batch, const real
     WITH_ANY_TYPE(job->x.type, sum_typed, job, batch, centres, sums);
 }
 
-INLINE void apply_typed(enum element type, const struct job *job,
-                        const struct batch *batch, const real *means, const real *factors) {
+INLINE void apply_typed(enum element type, const struct job *job, const struct batch *batch,
+                        const real *means, const real *factors) {
     WITH_PARAMETERS(job, apply_rows, type, job, batch, means, factors);
 }
 
@@ -61,6 +62,10 @@ INLINE void finish_streaming(const struct job *job) {
 }
 
 INLINE struct batch whole_rows(const struct job *job, size_t first, size_t count) {
-    return (struct batch){line_at(&job->x, first), line_at(&job->y, first), job->weight.data,
-                          job->bias.data,          count,                   job->length};
+    return (struct batch){line_at(&job->x, first),
+                          line_at(&job->y, first),
+                          job->weight.data,
+                          job->bias.data,
+                          count,
+                          job->length};
 }

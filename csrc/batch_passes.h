@@ -9,22 +9,24 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
         struct transform by = {.centre = same(form & CENTRED ? centres[row] : 0)};
         real totals[SUMS];
         sum_block(form, type, batch->x + (ptrdiff_t)row * job->x.stride, batch->length, &by,
-                    totals);
-        EACH(s, SUMS) if (form & 1 << s) sums[s][row] = totals[s];
+                  totals);
+        EACH(s, SUMS)
+            if (form & 1 << s) sums[s][row] = totals[s];
     }
 }
 
 /* Far beyond the cache the passes would take turns at memory, one reading and one writing. So apply
  * asks for the rows of the next batch as it goes; and where the instruction set can, it writes
  * around the cache, which saves reading y first. */
-INLINE void apply_step_from_memory(size_t column, size_t width, unsigned form, enum element type,
-                                   const char *x, char *y, const struct transform *by,
-                                   uintptr_t next_x, bool streamed) {
+INLINE void apply_and_prefetch(size_t column, size_t width, unsigned form, enum element type,
+                               const char *x, char *y, const struct transform *by, uintptr_t next_x,
+                               bool streamed) {
     enum { CACHE_LINE = 64 };
     size_t size = element_size(type);
     vec z[UNROLL];
-    if (width > 1) EACH(line, divide_up(width * size, CACHE_LINE))
-        __builtin_prefetch((const void *)(next_x + column * size + line * CACHE_LINE));
+    if (width > 1)
+        EACH(line, divide_up(width * size, CACHE_LINE))
+            __builtin_prefetch((const void *)(next_x + column * size + line * CACHE_LINE), 0, 2);
     transform_step(column, width, form, type, x, by, z);
 #ifdef HAS_STREAMING
     if (streamed && width > 1) {
@@ -47,6 +49,7 @@ INLINE void apply_rows(unsigned form, enum element type, const struct job *job,
         by.factor = same(factors[row]);
         uintptr_t next_x = (uintptr_t)x + batch->rows * (uintptr_t)job->x.stride;
         bool streamed = job->beyond_cache && x != y && (uintptr_t)y % 16 == 0;
-        IN_STEPS(0, batch->length, STEP, apply_step_from_memory, form, type, x, y, &by, next_x, streamed);
+        IN_STEPS(0, batch->length, STEP, apply_and_prefetch, form, type, x, y, &by, next_x,
+                 streamed);
     }
 }

@@ -28,7 +28,7 @@ struct strip {
     size_t lines, segments, segment_lines;
     bool careful;
     lane_array scale, centre, shift, factor, weight, bias; /* by lane */
-    lane_array row_sums[SUMS], mean, inv_std;      /* by row */
+    lane_array row_sums[SUMS], mean, inv_std;              /* by row */
     row_mask trusted[STRIP_LANES / ROW_LANES];
     struct estimate estimates[STRIP_LANES];
     struct lane_sums sums[MAX_SEGMENTS];
@@ -41,7 +41,8 @@ INLINE struct transform strip_transform(const struct strip *strip) {
 
 /* ---- The passes ---- */
 
-INLINE void add_to_lanes(struct lane_sums *into, enum sum s, size_t lane, size_t width, size_t k, vec term) {
+INLINE void add_to_lanes(struct lane_sums *into, enum sum s, size_t lane, size_t width, size_t k,
+                         vec term) {
     vec total = load(REAL, into->total[s], lane, width, k);
     vec lost = load(REAL, into->lost[s], lane, width, k);
     ADD_COMPENSATED(total, lost, term);
@@ -56,7 +57,9 @@ INLINE void sweep_step(size_t lane, size_t width, unsigned form, enum element ty
     clear_sums(sums);
     for (size_t line = 0; line < lines; line++)
         sum_step(lane, width, form | STATISTICS_VARY, type, x + (ptrdiff_t)line * stride, by, sums);
-    EACH(s, SUMS) if (form & 1 << s) EACH(k, vectors_in(width)) add_to_lanes(into, s, lane, width, k, sums[s][k]);
+    EACH(s, SUMS)
+        if (form & 1 << s)
+            EACH(k, vectors_in(width)) add_to_lanes(into, s, lane, width, k, sums[s][k]);
 }
 
 INLINE void sum_lines(unsigned form, enum element type, const struct strip *strip, size_t from,
@@ -112,7 +115,7 @@ PASS void sum_strip_segment(void *context, size_t segment, size_t seat) {
         memset(into->lost[s], 0, strip->fold * strip->lanes * sizeof(real));
     }
     WITH_ANY_TYPE(strip->job->x.type, sum_lines_typed, strip, segment_start(strip, segment),
-              segment_start(strip, segment + 1), into);
+                  segment_start(strip, segment + 1), into);
     (void)seat;
 }
 
@@ -120,7 +123,8 @@ PASS void apply_strip_segment(void *context, size_t segment, size_t seat) {
     const struct strip *strip = context;
     enum element type = strip->job->x.type;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    unsigned form = (strip->careful ? RESCALED : CENTRED) | (strip->job->channels ? PARAMETERS_VARY : 0);
+    unsigned form =
+        (strip->careful ? RESCALED : CENTRED) | (strip->job->channels ? PARAMETERS_VARY : 0);
     if (!has_specialised_types(strip->job))
         apply_lines(type, form, false, strip, from, to);
     else if (form == CENTRED)
@@ -138,7 +142,8 @@ PASS void apply_strip_segment(void *context, size_t segment, size_t seat) {
 
 INLINE void merge_step(size_t lane, size_t width, struct lane_sums *into, enum sum s,
                        const real *terms) {
-    EACH(k, vectors_in(width)) add_to_lanes(into, s, lane, width, k, load(REAL, terms, lane, width, k));
+    EACH(k, vectors_in(width))
+        add_to_lanes(into, s, lane, width, k, load(REAL, terms, lane, width, k));
 }
 
 /* Fills row_sums: first the segments and folded lines add up lane by lane, then a row's lanes. */

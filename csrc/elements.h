@@ -8,7 +8,12 @@ typedef uint16_t unaligned_half UNALIGNED;
 typedef float unaligned_float UNALIGNED;
 typedef real unaligned_real UNALIGNED;
 
-#define BIT_CAST(to, from, value) ((union { from given; to wanted; }){.given = (value)}.wanted)
+#define BIT_CAST(to, from, value) \
+    ((union {                     \
+         from given;              \
+         to wanted;               \
+     }){.given = (value)}         \
+         .wanted)
 
 INLINE uint32_t bits_of(float value) { return BIT_CAST(uint32_t, float, value); }
 INLINE float float_of(uint32_t bits) { return BIT_CAST(float, uint32_t, bits); }
@@ -19,14 +24,15 @@ INLINE uint16_t to_float16(float value) { return BIT_CAST(uint16_t, __fp16, (__f
 #else
 enum { FLOAT16_REBIAS = (127 - 15) << 23 };
 
-INLINE float from_float16(uint16_t half) {
+/* Out of line: copied into every pass, these two would be a third of the library. */
+PASS float from_float16(uint16_t half) {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fff;
     if (magnitude < 0x0400) return float_of(sign | bits_of((float)magnitude * 0x1p-24f));
     uint32_t exponent = magnitude < 0x7c00 ? FLOAT16_REBIAS : 2 * FLOAT16_REBIAS; /* Inf, NaN */
     return float_of(sign | ((magnitude << 13) + exponent));
 }
 
-INLINE uint16_t to_float16(float value) {
+PASS uint16_t to_float16(float value) {
     uint32_t sign = bits_of(value) >> 16 & 0x8000, magnitude = bits_of(value) & 0x7fffffff;
     if (value != value) return sign | 0x7e00;
     if (magnitude >= bits_of(65520.0f)) return sign | 0x7c00;

@@ -19,21 +19,21 @@ INLINE size_t column_of(size_t k, size_t count, size_t length) {
 /* One kind of sum over four rows, a lane to a row. */
 INLINE vec short_sum(enum sum kind, size_t count, uint32x4_t fresh, step d[ROW_LANES]) {
     step sums[ROW_LANES];
-    EACH(k, count) EACH(r, ROW_LANES) {
-        vec term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
-        if (k > 0 && k == count - 1) term = (vec)vandq_u32((uint32x4_t)term, fresh);
-        if (kind == SQUARES)
-            sums[r][0] = k ? vfmaq_f32(sums[r][0], term, term) : vmulq_f32(term, term);
-        else
-            sums[r][0] = k ? vaddq_f32(sums[r][0], term) : term;
-    }
+    EACH(k, count)
+        EACH(r, ROW_LANES) {
+            vec term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
+            if (k > 0 && k == count - 1) term = (vec)vandq_u32((uint32x4_t)term, fresh);
+            if (kind == SQUARES)
+                sums[r][0] = k ? vfmaq_f32(sums[r][0], term, term) : vmulq_f32(term, term);
+            else
+                sums[r][0] = k ? vaddq_f32(sums[r][0], term) : term;
+        }
     return across_lanes(ROW_LANES, sums);
 }
 
 /* Leaves the deviations in d. */
-INLINE struct verdict judge_short(enum operation operation,
-                                  size_t count, uint32x4_t fresh, step d[ROW_LANES],
-                                  real per_element, real eps) {
+INLINE struct verdict judge_short(enum operation operation, size_t count, uint32x4_t fresh,
+                                  step d[ROW_LANES], real per_element, real eps) {
     if (operation != LAYER_NORM) {
         real sum[ROW_LANES];
         store_rows(sum, operation == L1_NORM ? short_sum(MAGNITUDES, count, fresh, d)
@@ -41,14 +41,15 @@ INLINE struct verdict judge_short(enum operation operation,
         return judge(operation, sum, 0, per_element, eps);
     }
     vec mean = short_sum(PLAIN, count, fresh, d) * per_element;
-    EACH(k, count) EACH(r, ROW_LANES) d[r][k] -= mean[r];
+    EACH(k, count)
+        EACH(r, ROW_LANES) d[r][k] -= mean[r];
     vec variance = short_sum(SQUARES, count, fresh, d) * per_element, padded = variance + eps;
     return (struct verdict){mean, variance, 1 / vsqrtq_f32(padded),
                             is_near_zero(mean, variance) & (padded <= VAST)};
 }
 
-INLINE size_t short_groups(enum element type, enum operation operation, size_t count, const struct job *shared,
-                           size_t first, size_t rows) {
+INLINE size_t short_groups(enum element type, enum operation operation, size_t count,
+                           const struct job *shared, size_t first, size_t rows) {
     const struct job job = *shared; /* a copy that the stores cannot alias */
     uint32_t repeated = (uint32_t)(count * LANES - job.length);
     uint32x4_t fresh = vcgeq_u32((uint32x4_t){0, 1, 2, 3}, vdupq_n_u32(repeated));
@@ -69,9 +70,8 @@ INLINE size_t short_groups(enum element type, enum operation operation, size_t c
     for (; done + group <= rows; done += group) {
         step d[ROW_LANES];
         EACH(r, ROW_LANES) {
-            EACH(k, count) d[r][k] = load(type, x, column_of(k, count, job.length), LANES, 0);
-            x += x_stride;
-            OPAQUE(x);
+            const char *row = NEXT_ROW(x, x_stride);
+            EACH(k, count) d[r][k] = load(type, row, column_of(k, count, job.length), LANES, 0);
         }
 
         struct verdict verdict = judge_short(operation, count, fresh, d, per_element, eps);
@@ -82,19 +82,20 @@ INLINE size_t short_groups(enum element type, enum operation operation, size_t c
             report_verdict(&job, first + done, ROW_LANES, verdict);
 
         unsigned form = operation == LAYER_NORM ? WEIGHTED | BIASED : WEIGHTED;
-        EACH(k, count) EACH(r, ROW_LANES) d[r][k] = in_order(d[r][k] * verdict.factor[r]);
-        EACH(k, count) EACH(r, ROW_LANES) d[r][k] = in_order(affine(form, d[r][k], weight[k], bias[k]));
+        EACH(k, count)
+            EACH(r, ROW_LANES) d[r][k] = in_order(d[r][k] * verdict.factor[r]);
+        EACH(k, count)
+            EACH(r, ROW_LANES) d[r][k] = in_order(affine(form, d[r][k], weight[k], bias[k]));
         EACH(r, ROW_LANES) {
-            EACH(k, count) store(type, y, column_of(k, count, job.length), LANES, 0, d[r][k]);
-            y += y_stride;
-            OPAQUE(y);
+            char *row = NEXT_ROW(y, y_stride);
+            EACH(k, count) store(type, row, column_of(k, count, job.length), LANES, 0, d[r][k]);
         }
     }
     return done;
 }
 
-INLINE size_t short_typed(enum element type, enum operation operation, const struct job *job, size_t first,
-                          size_t rows) {
+INLINE size_t short_typed(enum element type, enum operation operation, const struct job *job,
+                          size_t first, size_t rows) {
     switch (divide_up(job->length, LANES)) {
     case 1: return short_groups(type, operation, 1, job, first, rows);
     case 2: return short_groups(type, operation, 2, job, first, rows);
@@ -106,7 +107,8 @@ INLINE size_t short_typed(enum element type, enum operation operation, const str
 /* Normalises up to `rows` rows from row `first` on, and returns how many it did. */
 PASS size_t short_rows(const struct job *job, size_t first, size_t rows) {
     enum element type = job->x.type;
-    if (job->operation == LAYER_NORM) return WITH_TYPE(type, short_typed, LAYER_NORM, job, first, rows);
+    if (job->operation == LAYER_NORM)
+        return WITH_TYPE(type, short_typed, LAYER_NORM, job, first, rows);
     if (job->operation == RMS_NORM) return WITH_TYPE(type, short_typed, RMS_NORM, job, first, rows);
     return WITH_TYPE(type, short_typed, job->operation, job, first, rows);
 }

@@ -9,6 +9,16 @@ typedef vec step[UNROLL];
 /* Hides a pointer's origin from the compiler, which then cannot merge it with another. */
 #define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
+/* The pointer, which then moves on a row. Left to itself the compiler would keep a multiple of the
+ * stride for each row, and run out of registers. */
+#define NEXT_ROW(pointer, stride)          \
+    ({                                     \
+        __auto_type row_start = (pointer); \
+        (pointer) += (stride);             \
+        OPAQUE(pointer);                   \
+        row_start;                         \
+    })
+
 /* Has a value computed by this point, and not wherever the compiler finds it is first needed. */
 INLINE vec in_order(vec v) {
     __asm__ volatile("" : : "w"(v));
@@ -25,11 +35,24 @@ INLINE void load_step(enum element type, const char *from, size_t width, step v)
         EACH(k, 4) v[k] = vreinterpretq_f32_u8(loaded.val[k]);
     } else {
         uint8x16x2_t loaded = vld1q_u8_x2(bytes);
-        EACH(k, 2) {
-            uint16x8_t halves = vreinterpretq_u16_u8(loaded.val[k]);
-            v[2 * k] = widen(type, vget_low_u16(halves));
-            v[2 * k + 1] = widen(type, vget_high_u16(halves));
-        }
+        EACH(k, 2) v[2 * k] = vreinterpretq_f32_u8(loaded.val[k]);
+    }
+}
+
+INLINE vec widen_high(enum element type, uint16x8_t halves) {
+    if (type == BFLOAT16) return vreinterpretq_f32_u32(vshll_high_n_u16(halves, 16));
+    vec wide; /* clang makes two instructions of vcvt_high_f32_f16, after a load of bytes */
+    __asm__("fcvtl2 %0.4s, %1.8h" : "=w"(wide) : "w"(halves));
+    return wide;
+}
+
+/* Finishes the load of a whole 16-bit step. It is a stage of its own, to give the load time. */
+INLINE void widen_step(enum element type, size_t width, step v) {
+    if (width != STEP || type == FLOAT32) return;
+    EACH(k, 2) {
+        uint16x8_t halves = vreinterpretq_u16_f32(v[2 * k]);
+        v[2 * k] = in_order(widen(type, vget_low_u16(halves)));
+        v[2 * k + 1] = in_order(widen_high(type, halves));
     }
 }
 
@@ -51,8 +74,8 @@ INLINE void store_step(enum element type, char *to, size_t width, const step v) 
     }
 }
 
-/* Load or store a step and move on. Whole steps move their pointer by a separate add, since Arm's
- * optimisation guides advise against write-back addressing in streaming loops. */
+/* Load or store a step, and move on. Whole steps do so by a separate add: Arm's guides advise
+ * against write-back addressing in copy loops. docs/performance.md has what that is worth. */
 INLINE void take(enum element type, const char **from, size_t width, step v) {
     load_step(type, *from, width, v);
     if (width == STEP) OPAQUE(*from);

@@ -1,4 +1,5 @@
-/* The two passes, sums and apply, over one stretch of adjacent elements, for any instruction set. */
+/* The two passes, sums and apply, over one stretch of adjacent elements, for any instruction set.
+ */
 #pragma once
 
 #include "vector.h"
@@ -25,14 +26,18 @@ INLINE void take_deviations(unsigned form, vec x[UNROLL], const struct transform
                             size_t width) {
     size_t count = vectors_in(width);
     bool varies = form & STATISTICS_VARY;
-    if (form & RESCALED) EACH(k, count) x[k] *= value_of(by->scale, varies, column, width, k);
+    if (form & RESCALED)
+        EACH(k, count) x[k] *= value_of(by->scale, varies, column, width, k);
     if (form & (CENTRED | RESCALED))
         EACH(k, count) x[k] -= value_of(by->centre, varies, column, width, k);
 }
 
 typedef vec step_sums[SUMS][UNROLL];
 
-INLINE void clear_sums(step_sums sums) { EACH(s, SUMS) EACH(k, UNROLL) sums[s][k] = splat(0); }
+INLINE void clear_sums(step_sums sums) {
+    EACH(s, SUMS)
+        EACH(k, UNROLL) sums[s][k] = splat(0);
+}
 
 INLINE void sum_step(size_t column, size_t width, unsigned form, enum element type, const char *x,
                      const struct transform *by, step_sums sums) {
@@ -40,9 +45,12 @@ INLINE void sum_step(size_t column, size_t width, unsigned form, enum element ty
     vec d[UNROLL];
     EACH(k, count) d[k] = load(type, x, column, width, k);
     take_deviations(form, d, by, column, width);
-    if (form & SUM_PLAIN) EACH(k, count) sums[PLAIN][k] += d[k];
-    if (form & SUM_MAGNITUDES) EACH(k, count) d[k] = absolute(d[k]);
-    if (form & SUM_MAGNITUDES) EACH(k, count) sums[MAGNITUDES][k] += d[k];
+    if (form & SUM_PLAIN)
+        EACH(k, count) sums[PLAIN][k] += d[k];
+    if (form & SUM_MAGNITUDES)
+        EACH(k, count) d[k] = absolute(d[k]);
+    if (form & SUM_MAGNITUDES)
+        EACH(k, count) sums[MAGNITUDES][k] += d[k];
     if (form & SUM_SQUARES)
         EACH(k, count) sums[SQUARES][k] = multiply_add(d[k], d[k], sums[SQUARES][k]);
 }
@@ -84,10 +92,12 @@ INLINE void transform_step(size_t column, size_t width, unsigned form, enum elem
     bool statistics = form & STATISTICS_VARY, parameters = form & PARAMETERS_VARY;
     vec weight[UNROLL], bias[UNROLL];
     EACH(k, count) z[k] = load(type, x, column, width, k);
-    EACH(k, count) weight[k] = value_of(by->weight, parameters && form & WEIGHTED, column, width, k);
+    EACH(k, count)
+        weight[k] = value_of(by->weight, parameters && form & WEIGHTED, column, width, k);
     EACH(k, count) bias[k] = value_of(by->bias, parameters && form & BIASED, column, width, k);
     take_deviations(form, z, by, column, width);
-    if (form & RESCALED) EACH(k, count) z[k] -= value_of(by->shift, statistics, column, width, k);
+    if (form & RESCALED)
+        EACH(k, count) z[k] -= value_of(by->shift, statistics, column, width, k);
     EACH(k, count) z[k] *= value_of(by->factor, statistics, column, width, k);
     EACH(k, count) z[k] = affine(form, z[k], weight[k], bias[k]);
 }

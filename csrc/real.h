@@ -11,9 +11,9 @@
 #define TARGET
 #endif
 
-/* Constant arguments of an INLINE function specialise it; a PASS is compiled once. */
+/* Constant arguments of an INLINE function specialise it; a PASS is compiled once, and called. */
 #define INLINE TARGET static inline __attribute__((always_inline))
-#define PASS TARGET static __attribute__((noinline))
+#define PASS TARGET static __attribute__((noinline, unused))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Mean squares between TINY and VAST lost nothing that matters to underflow or overflow.

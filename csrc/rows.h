@@ -44,7 +44,8 @@ INLINE bool judge_batch(enum operation operation, const struct job *job, size_t 
 }
 
 /* Step 2, for the rows of one row_vec. A row that was trusted already is summed around 0 again,
- * which leaves its bits alone. One far from 0 is settled too, but needs the careful path's apply. */
+ * which leaves its bits alone. One far from 0 is settled too, but needs the careful path's apply.
+ */
 INLINE void recentre(const struct job *job, size_t first, size_t rows, size_t row, real per_element,
                      struct batch_statistics *statistics, struct estimate estimates[ROW_LANES]) {
     struct batch group = whole_rows(job, first + row, smaller(rows - row, ROW_LANES));
@@ -62,8 +63,9 @@ INLINE void recentre(const struct job *job, size_t first, size_t rows, size_t ro
     keep(job, first, rows, row, verdict, statistics);
     if (all_rows(verdict.trusted)) return;
     for (size_t lane = 0; lane < ROW_LANES; lane++) {
-        estimates[lane] = around.trusted[lane] ? trusted_estimate(centres[lane], around.factor[lane])
-                                               : first_estimate(verdict.mean[lane]);
+        estimates[lane] = around.trusted[lane]
+                              ? trusted_estimate(centres[lane], around.factor[lane])
+                              : first_estimate(verdict.mean[lane]);
         estimates[lane].shift = around.mean[lane];
     }
 }
@@ -94,7 +96,8 @@ PASS void finish_batch(const struct job *job, size_t first, size_t rows, real pe
         if (run.rows)
             apply_trusted(job, first + start, &run, statistics->mean + start,
                           statistics->factor + start);
-        if (row < rows) finish_row(job, NULL, first + row, centred ? estimates[row] : first_estimate(0));
+        if (row < rows)
+            finish_row(job, NULL, first + row, centred ? estimates[row] : first_estimate(0));
         start = row + 1;
     }
 }
@@ -122,7 +125,8 @@ INLINE void normalize_batch(enum operation operation, bool usual, const struct j
 }
 
 /* A batch should still be in L1 when it is applied. Four longer rows are taken together all the
- * same while they fit L2, as reading the parameters once for the four saves as much as that loses. */
+ * same while they fit L2, as reading the parameters once for the four saves as much as that loses.
+ */
 INLINE size_t rows_per_batch(size_t length) {
     enum { L1_ELEMENTS = 8192 / sizeof(real), L2_ELEMENTS = 16 * L1_ELEMENTS };
     if (length > L2_ELEMENTS / 4) return 1;
@@ -132,7 +136,8 @@ INLINE size_t rows_per_batch(size_t length) {
 }
 
 #ifdef HAS_SHORT_ROWS
-/* A backend's short_rows stops at a group that it cannot trust, whose rows are then tried singly. */
+/* A backend's short_rows stops at a group that it cannot trust, whose rows are then tried singly.
+ */
 PASS void normalize_short_rows(const struct job *job) {
     for (size_t row = 0; row < job->rows;) {
         row += short_rows(job, row, job->rows - row);
@@ -146,7 +151,8 @@ INLINE void normalize_batches(enum operation operation, bool usual, const struct
     size_t rows = job->rows, batch_rows = rows_per_batch(job->length);
     real per_element = 1 / (real)job->length;
     for (size_t first = 0; first < rows; first += batch_rows)
-        normalize_batch(operation, usual, job, first, smaller(rows - first, batch_rows), per_element);
+        normalize_batch(operation, usual, job, first, smaller(rows - first, batch_rows),
+                        per_element);
 }
 
 /* A transformer's norm: every parameter given, nothing to convert. Choosing passes for each batch
@@ -169,8 +175,7 @@ PASS void usual_rms_norm_of_one_row(const struct job *job) {
 }
 
 PASS void normalize_rows(const struct job *job, const struct team *team) {
-    if (UNLIKELY(job->length >= LONG_ROW))
-        normalize_long_rows(job, team);
+    if (UNLIKELY(job->length >= LONG_ROW)) normalize_long_rows(job, team);
 #ifdef HAS_SHORT_ROWS
     else if (is_short(job->length) && fits_apply_batch(job))
         normalize_short_rows(job);

@@ -10,7 +10,7 @@ enum {
     TURN_ELEMENTS = 1 << 15,   /* a few microseconds: long against a claim, short against a wait */
     THREAD_ELEMENTS = 1 << 17, /* the least that repays waking a thread */
     ADD_ELEMENTS = 1 << 11,    /* of x, the residual and their total, all still in L1 */
-    CACHE_BYTES = 16 << 20, /* of y: with as much of x, it fills a large last-level cache */
+    CACHE_BYTES = 16 << 20,    /* of y: with as much of x, it fills a large last-level cache */
     SCRATCH_LIMIT = 8 << 20,   /* bytes, for all threads together */
 };
 
@@ -38,8 +38,9 @@ static void advance(struct job *job, size_t blocks, size_t rows, size_t real_siz
     for (size_t i = 0; i < 4; i++) {
         struct array *array = arrays[i];
         ptrdiff_t group_size = (ptrdiff_t)(larger(job->channels, 1) * element_size(array->type));
-        skip(&array->data, (ptrdiff_t)blocks * array->block_stride +
-                               (ptrdiff_t)rows * (job->layout == ROWS ? array->stride : group_size));
+        skip(&array->data,
+             (ptrdiff_t)blocks * array->block_stride +
+                 (ptrdiff_t)rows * (job->layout == ROWS ? array->stride : group_size));
     }
     ptrdiff_t parameters = (ptrdiff_t)(rows * job->channels * real_size);
     skip(&job->weight.data, parameters);
@@ -69,7 +70,8 @@ static void add_and_normalize(const struct plan *plan, const struct job *piece) 
 
 static void run_piece(const struct plan *plan, const struct job *piece, size_t seat) {
     if (piece->layout == COLUMNS)
-        plan->kernels->columns(piece, plan->team, plan->scratch + seat * plan->kernels->scratch_size);
+        plan->kernels->columns(piece, plan->team,
+                               plan->scratch + seat * plan->kernels->scratch_size);
     else if (piece->residual.data)
         add_and_normalize(plan, piece);
     else
@@ -148,10 +150,11 @@ bool armnorm_run(const struct job *job, bool in_double) {
         .adding = add_in_double ? backend->float64 : backend->float32,
         .real_size = in_double ? sizeof(double) : sizeof(float),
     };
-    plan.job.beyond_cache = job->blocks * job->rows * job->length * element_size(job->y.type) >= CACHE_BYTES;
+    plan.job.beyond_cache =
+        job->blocks * job->rows * job->length * element_size(job->y.type) >= CACHE_BYTES;
     char *weight = NULL, *bias = NULL;
-    bool done = convert(&plan, &plan.job.weight, &weight) && convert(&plan, &plan.job.bias, &bias) &&
-                run_pieces(&plan);
+    bool done = convert(&plan, &plan.job.weight, &weight) &&
+                convert(&plan, &plan.job.bias, &bias) && run_pieces(&plan);
     free(weight);
     free(bias);
     return done;

@@ -39,7 +39,8 @@ PASS void apply_alone(const struct job *job, size_t row, size_t from, size_t to,
         by.bias = each(parameters_from(&job->bias, index));
         form |= PARAMETERS_VARY | (by.weight.each ? WEIGHTED : 0) | (by.bias.each ? BIASED : 0);
         if (specialised && (form & AFFINE) == AFFINE)
-            WITH_TYPE(type, apply_stretch, RESCALED | PARAMETERS_VARY | AFFINE, x, y, to - from, &by);
+            WITH_TYPE(type, apply_stretch, RESCALED | PARAMETERS_VARY | AFFINE, x, y, to - from,
+                      &by);
         else
             apply_any_stretch(job, form, x, y, to - from, by);
         return;

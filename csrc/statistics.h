@@ -33,7 +33,8 @@ INLINE bool all_rows(row_mask mask) {
     return (halves[0] & halves[1]) == UINT64_MAX;
 }
 
-/* Before summing: gives the lanes past the last row sums that pass, so they cause no second look. */
+/* Before summing: gives the lanes past the last row sums that pass, so they cause no second look.
+ */
 INLINE void pad_sums(real *sums, size_t pitch, size_t rows) {
     size_t last = (rows - 1) / ROW_LANES * ROW_LANES;
     EACH(s, SUMS) store_rows(sums + s * pitch + last, (row_vec){0} + (real)(s != PLAIN));
@@ -76,11 +77,13 @@ INLINE void copy_lanes(char *to, size_t first, size_t count, row_vec from) {
     if (count == ROW_LANES)
         memcpy(to, &from, sizeof from);
     else
-        EACH(lane, ROW_LANES - 1) if (lane < count) write_element(REAL, to + lane * sizeof(real), from[lane]);
+        EACH(lane, ROW_LANES - 1)
+            if (lane < count) write_element(REAL, to + lane * sizeof(real), from[lane]);
 }
 
 /* Hands the statistics of the first `count` lanes to whoever asked for them, as row `first` on. */
-INLINE void report_verdict(const struct job *job, size_t first, size_t count, struct verdict verdict) {
+INLINE void report_verdict(const struct job *job, size_t first, size_t count,
+                           struct verdict verdict) {
     copy_lanes(job->mean, first, count, verdict.mean);
     copy_lanes(job->spread, first, count, verdict.spread);
     copy_lanes(job->inv_std, first, count, verdict.factor);
@@ -107,7 +110,9 @@ INLINE struct estimate first_estimate(real rough_mean) {
 /* The power of two that brings `size` to between 1 and 2, as far as one exists. */
 INLINE real scale_for(double size) {
     double power = BIT_CAST(double, uint64_t, BIT_CAST(uint64_t, double, size) & 0x7ffULL << 52);
-    return power > MAX_SCALE ? 1 / MAX_SCALE : power < 1 / MAX_SCALE ? MAX_SCALE : (real)(1 / power);
+    return power > MAX_SCALE       ? 1 / MAX_SCALE
+           : power < 1 / MAX_SCALE ? MAX_SCALE
+                                   : (real)(1 / power);
 }
 
 /* Takes the CAREFUL_SUMS of row `row` under `estimate`. Either settles it and reports the row's

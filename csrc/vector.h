@@ -24,12 +24,12 @@ enum {
 
 /* Covers columns `from` to `to` with step(column, width, ...), the width a constant: `widest`
  * while that fits, then single vectors, then single elements. No step reaches past the end. */
-#define IN_STEPS(from, to, widest, step, ...)                                          \
-    do {                                                                               \
-        size_t column = (from), end = (to);                                            \
+#define IN_STEPS(from, to, widest, step, ...)                                                   \
+    do {                                                                                        \
+        size_t column = (from), end = (to);                                                     \
         for (; end - column >= (widest); column += (widest)) step(column, widest, __VA_ARGS__); \
         for (; end - column >= LANES; column += LANES) step(column, LANES, __VA_ARGS__);        \
-        for (; column < end; column++) step(column, 1, __VA_ARGS__);                   \
+        for (; column < end; column++) step(column, 1, __VA_ARGS__);                            \
     } while (0)
 
 /* Passes are specialised for x and y of one type that `real` is the usual compute type of. */
@@ -38,12 +38,13 @@ INLINE bool is_specialised(enum element type, enum element other) {
 }
 
 /* Calls pass(type, ...) with such a type as a constant. */
-#define WITH_TYPE(type, pass, ...)                                \
-    ((type) == REAL || REAL == FLOAT64 ? pass(REAL, __VA_ARGS__)  \
+#define WITH_TYPE(type, pass, ...)                                  \
+    ((type) == REAL || REAL == FLOAT64 ? pass(REAL, __VA_ARGS__)    \
      : (type) == FLOAT16               ? pass(FLOAT16, __VA_ARGS__) \
                                        : pass(BFLOAT16, __VA_ARGS__))
 
-/* The same for a pass that only reads, which in double may meet any type, and tests it as it goes. */
+/* The same for a pass that only reads, which in double may meet any type, and tests it as it goes.
+ */
 #define WITH_ANY_TYPE(type, pass, ...) \
     (is_specialised(type, type) ? WITH_TYPE(type, pass, __VA_ARGS__) : pass(type, __VA_ARGS__))
 
@@ -84,12 +85,12 @@ INLINE void store(enum element type, void *row, size_t column, size_t width, siz
 
 /* Kahan's summation, for reals or vectors of them: `lost` keeps what rounding took from `total`,
  * so the error of a long row's total does not grow with its number of blocks. */
-#define ADD_COMPENSATED(total, lost, term)              \
-    do {                                                \
-        __typeof__(total) addend = (term) + (lost);     \
-        __typeof__(total) rounded = (total) + addend;   \
-        (lost) = addend - (rounded - (total));          \
-        (total) = rounded;                              \
+#define ADD_COMPENSATED(total, lost, term)            \
+    do {                                              \
+        __typeof__(total) addend = (term) + (lost);   \
+        __typeof__(total) rounded = (total) + addend; \
+        (lost) = addend - (rounded - (total));        \
+        (total) = rounded;                            \
     } while (0)
 
 /* The sums that a pass can take over a row's deviations d. */
@@ -118,18 +119,18 @@ INLINE vec affine(unsigned form, vec z, vec weight, vec bias) {
 }
 
 /* Calls pass(form, ...) with the constant form of an operation's first sums. */
-#define WITH_SUMS(operation, pass, ...)                                   \
-    ((operation) == LAYER_NORM ? pass(MOMENTS, __VA_ARGS__)               \
-     : (operation) == L1_NORM  ? pass(SUM_MAGNITUDES, __VA_ARGS__)        \
+#define WITH_SUMS(operation, pass, ...)                            \
+    ((operation) == LAYER_NORM ? pass(MOMENTS, __VA_ARGS__)        \
+     : (operation) == L1_NORM  ? pass(SUM_MAGNITUDES, __VA_ARGS__) \
                                : pass(SUM_SQUARES, __VA_ARGS__))
 
 /* Calls pass(form, ...) with the constant form of a job's apply pass. */
-#define WITH_PARAMETERS(job, pass, ...)                                                     \
-    ((job)->operation != LAYER_NORM                                                         \
-         ? ((job)->weight.data ? pass(WEIGHTED, __VA_ARGS__) : pass(0, __VA_ARGS__))        \
-     : (job)->weight.data                                                                   \
-         ? ((job)->bias.data ? pass(CENTRED | WEIGHTED | BIASED, __VA_ARGS__)               \
-                             : pass(CENTRED | WEIGHTED, __VA_ARGS__))                       \
+#define WITH_PARAMETERS(job, pass, ...)                                              \
+    ((job)->operation != LAYER_NORM                                                  \
+         ? ((job)->weight.data ? pass(WEIGHTED, __VA_ARGS__) : pass(0, __VA_ARGS__)) \
+     : (job)->weight.data                                                            \
+         ? ((job)->bias.data ? pass(CENTRED | WEIGHTED | BIASED, __VA_ARGS__)        \
+                             : pass(CENTRED | WEIGHTED, __VA_ARGS__))                \
          : ((job)->bias.data ? pass(CENTRED | BIASED, __VA_ARGS__) : pass(CENTRED, __VA_ARGS__)))
 
 /* Rows go through each pass in batches, which spreads the cost of a call and of a square root. */

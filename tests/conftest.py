@@ -9,7 +9,9 @@ pytest.register_assert_rewrite("reference", "support")
 
 def pytest_addoption(parser):
     parser.addoption("--expect-backend", help="fail unless this is the default backend")
-    parser.addoption("--without", default="", help="of dask, ml_dtypes, onnx, linux: what is lacking")
+    parser.addoption(
+        "--without", default="", help="of dask, ml_dtypes, onnx, linux: what is lacking"
+    )
 
 
 def pytest_configure(config):
@@ -20,7 +22,9 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     lacking = set(config.getoption("--without").split(","))
-    dropped = [i for i in items if any(lacking & set(mark.args) for mark in i.iter_markers("needs"))]
+    dropped = [
+        i for i in items if any(lacking & set(mark.args) for mark in i.iter_markers("needs"))
+    ]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in set(dropped)]
 
@@ -41,7 +45,12 @@ def backend(request, _settings):
 
 
 @pytest.fixture(
-    params=["float32", "float64", "float16", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))]
+    params=[
+        "float32",
+        "float64",
+        "float16",
+        pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes")),
+    ]
 )
 def dtype(request):
     from support import float_type

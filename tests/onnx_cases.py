@@ -18,7 +18,10 @@ def generate():
         (
             case.name,
             case.model.SerializeToString(),
-            [[[(a.tolist(), a.dtype.name) for a in arrays] for arrays in data] for data in case.data_sets],
+            [
+                [[(a.tolist(), a.dtype.name) for a in arrays] for arrays in data]
+                for data in case.data_sets
+            ],
             {"rtol": case.rtol, "atol": case.atol},
         )
         for case in cases

@@ -37,7 +37,11 @@ def units(x):
 
 
 def widened(array, like):
-    return np.asarray(array).astype(np.float64).astype(np.longdouble if type_name(like) == "float64" else np.float64)
+    return (
+        np.asarray(array)
+        .astype(np.float64)
+        .astype(np.longdouble if type_name(like) == "float64" else np.float64)
+    )
 
 
 def total(values, axes):
@@ -53,7 +57,7 @@ def as_axes(axis, ndim):
 
 @np.errstate(all="ignore")
 def exact(kind, x, axis=-1, eps=1e-5):
-    """kind is "layer", "rms", "l1" or "l2". Rows are scaled by powers of two, so nothing overflows."""
+    """kind is "layer", "rms", "l1" or "l2". Rows are scaled, so that nothing overflows."""
     axes, d = as_axes(axis, x.ndim), widened(x, x)
     count = np.prod([x.shape[a] for a in axes], dtype=int)
     peak = np.abs(d).max(axes, keepdims=True)
@@ -126,7 +130,9 @@ def assert_statistics(kind, x, axis=-1, eps=1e-5, **found):
     for name, values in found.items():
         wanted = getattr(right, name)
         assert values.dtype == (np.float64 if type_name(x) == "float64" else np.float32)
-        allowed = 32 * e * np.abs(wanted) + 32 * e * right.std if name == "mean" else 64 * e * wanted
+        allowed = (
+            32 * e * np.abs(wanted) + 32 * e * right.std if name == "mean" else 64 * e * wanted
+        )
         error = excess(values.reshape(wanted.shape), wanted)
         # No subnormal can be relatively accurate: there, one step is allowed.
         assert np.all((error == 0) | (error <= allowed + e * t)), f"{name} of {x.dtype} {x.shape}"

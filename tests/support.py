@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import FORMATS, assert_within_bound
 
 ROOT = Path(__file__).parent.parent
@@ -65,7 +66,12 @@ def hard_rows(length, dtype):
     ]
     if not flushes_subnormals(dtype):
         step = 2.0 ** (lowest - bits)
-        rows += [unit * 2.0**lowest, first * step, (2**bits + first) * step, (unit + 9) * 2.0**lowest]
+        rows += [
+            unit * 2.0**lowest,
+            first * step,
+            (2**bits + first) * step,
+            (unit + 9) * 2.0**lowest,
+        ]
     return np.array(rows).astype(dtype)
 
 
@@ -89,7 +95,11 @@ OPERATIONS = {
     "l1": ("l1", 0, lambda x, **options: armnorm.lp_normalize(x, 1, **options)),
     "add_layer_norm": ("layer", 2, _add(armnorm.add_layer_norm)),
     "add_rms_norm": ("rms", 1, _add(armnorm.add_rms_norm)),
-    "group_norm": ("layer", 2, lambda x, *given, **options: armnorm.group_norm(x, 1, *given, **options)),
+    "group_norm": (
+        "layer",
+        2,
+        lambda x, *given, **options: armnorm.group_norm(x, 1, *given, **options),
+    ),
     "instance_norm": ("layer", 0, _instance),
 }
 every_operation = pytest.mark.parametrize("operation", OPERATIONS)
@@ -127,9 +137,13 @@ def misaligned(array, offset=1):
 
 def python(*arguments, **environment):
     """Run a new Python, emulated if this one is."""
-    inherited = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS") or "BLAS" in k}
+    inherited = {
+        k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS") or "BLAS" in k
+    }
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=inherited | environment, capture_output=True, text=True, timeout=600)
+    return subprocess.run(
+        command, env=inherited | environment, capture_output=True, text=True, timeout=600
+    )
 
 
 def run_script(code, **environment):

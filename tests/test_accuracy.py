@@ -6,8 +6,22 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import FORMATS, assert_statistics, assert_within_bound
-from support import ACTIVATIONS, OPERATIONS, assert_same_bits, check, every_operation, float_type, flushes_subnormals, hard_rows, normal, operations_of, parameters, run
+from support import (
+    ACTIVATIONS,
+    OPERATIONS,
+    assert_same_bits,
+    check,
+    every_operation,
+    float_type,
+    flushes_subnormals,
+    hard_rows,
+    normal,
+    operations_of,
+    parameters,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -144,7 +158,9 @@ def test_nan_and_inf_in_a_parameter_spoil_their_own_elements_only(dtype):
         assert_same_bits(np.delete(y, [1, 2, -1], 1), np.delete(clean, [1, 2, -1], 1))
 
 
-@pytest.mark.parametrize("name", ["float16", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))])
+@pytest.mark.parametrize(
+    "name", ["float16", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))]
+)
 def test_16_bit_conversions_are_exact_and_round_once(name):
     dtype = float_type(name)
     every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
@@ -162,12 +178,24 @@ def test_16_bit_conversions_are_exact_and_round_once(name):
         if wide is np.float32 and flushes_subnormals(dtype):
             continue
         middle, out = ties.astype(wide), np.empty(len(ties), dtype)
-        for bias, wanted in [(middle, even), (np.nextafter(middle, wide(-np.inf)), below), (np.nextafter(middle, wide(np.inf)), above)]:
+        for bias, wanted in [
+            (middle, even),
+            (np.nextafter(middle, wide(-np.inf)), below),
+            (np.nextafter(middle, wide(np.inf)), above),
+        ]:
             armnorm.layer_norm(np.zeros_like(middle), None, bias, out=out)
             assert np.array_equal(out.astype(np.float64), wanted)
 
 
-@pytest.mark.parametrize("out_name", ["float16", "float32", "float64", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))])
+@pytest.mark.parametrize(
+    "out_name",
+    [
+        "float16",
+        "float32",
+        "float64",
+        pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes")),
+    ],
+)
 def test_out_of_another_type(dtype, out_name):
     for operation, order in itertools.product(OPERATIONS, "CF"):
         x = np.asarray(hard_rows(45, dtype), order=order)
@@ -177,7 +205,13 @@ def test_out_of_another_type(dtype, out_name):
 
 def test_parameters_of_another_type_keep_their_precision(dtype):
     x = normal((3, 40), dtype)
-    for weight_type, bias_type in [("f4", "f4"), ("f8", "f2"), ("i4", "f8"), ("?", ">f4"), ("f2", "f2")]:
+    for weight_type, bias_type in [
+        ("f4", "f4"),
+        ("f8", "f2"),
+        ("i4", "f8"),
+        ("?", ">f4"),
+        ("f2", "f2"),
+    ]:
         weight, bias = normal(40, weight_type, 3), normal(40, bias_type)
         assert check("layer_norm", x, weight, bias).dtype == dtype
         check("layer_norm", x, weight, bias, out=np.empty(x.shape, np.float32))
@@ -200,7 +234,9 @@ def test_integers_and_booleans_become_float64(operation):
 @pytest.mark.parametrize("name", ["layer", "rms"])
 def test_total_is_the_rounded_sum_and_y_its_plain_norm(name, dtype):
     add, plain = getattr(armnorm, f"add_{name}_norm"), getattr(armnorm, f"{name}_norm")
-    for shape, residual_type, order in itertools.product([(5, 9), (2, 37, 100)], [dtype, "f4", "f8"], "CF"):
+    for shape, residual_type, order in itertools.product(
+        [(5, 9), (2, 37, 100)], [dtype, "f4", "f8"], "CF"
+    ):
         x = np.asarray(normal(shape, dtype), order=order)
         residual, weight = normal(shape, residual_type, 2, seed=3), normal(shape[-1])
         y, total = add(x, residual, weight)
@@ -209,5 +245,8 @@ def test_total_is_the_rounded_sum_and_y_its_plain_norm(name, dtype):
         if residual.dtype == dtype:
             assert_same_bits(total, both.astype(dtype))
         step = 2.0 ** -FORMATS[dtype.name][0]
-        assert np.all(np.abs(total.astype(np.float64) - both) <= 0.5001 * step * np.maximum(np.abs(both), 1e-4))
+        assert np.all(
+            np.abs(total.astype(np.float64) - both)
+            <= 0.5001 * step * np.maximum(np.abs(both), 1e-4)
+        )
         assert_same_bits(y, plain(total, weight))

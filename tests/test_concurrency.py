@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import armnorm
+
 from support import normal, run_script
 
 PRELUDE = """
@@ -25,7 +26,11 @@ PRELUDE = """
 
 def test_many_callers_while_the_settings_change():
     x, layer = normal((600, 500)), armnorm.RMSNorm(normal(500))
-    calls = [lambda: armnorm.layer_norm(x), lambda: armnorm.lp_normalize(x, axis=0), lambda: layer(x)]
+    calls = [
+        lambda: armnorm.layer_norm(x),
+        lambda: armnorm.lp_normalize(x, axis=0),
+        lambda: layer(x),
+    ]
     right = set()
     for backend in armnorm.available_backends():
         armnorm.set_backend(backend)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import assert_statistics, assert_within_bound
 from support import assert_same_bits, normal, parameters
 
@@ -15,7 +16,9 @@ def da():
     return dask.array
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
 def test_split_rows_on_two_worker_processes(da):
     from distributed import Client
 
@@ -24,10 +27,20 @@ def test_split_rows_on_two_worker_processes(da):
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with Client(n_workers=2, processes=True, **options) as client:
         assert len(client.nthreads()) == 2
-        assert_same_bits(armnorm.dask.layer_norm(lazy, weight, bias).compute(), armnorm.layer_norm(x, weight, bias))
-        assert_same_bits(armnorm.dask.rms_norm(lazy, da.from_array(weight)).compute(), armnorm.rms_norm(x, weight))
-        assert_within_bound(armnorm.dask.lp_normalize(lazy, 1, axis=0).compute(), "l1", x, axis=0, eps=0)
-        assert not np.allclose(lazy.map_blocks(armnorm.rms_norm, dtype=x.dtype).compute(), armnorm.rms_norm(x))
+        assert_same_bits(
+            armnorm.dask.layer_norm(lazy, weight, bias).compute(),
+            armnorm.layer_norm(x, weight, bias),
+        )
+        assert_same_bits(
+            armnorm.dask.rms_norm(lazy, da.from_array(weight)).compute(),
+            armnorm.rms_norm(x, weight),
+        )
+        assert_within_bound(
+            armnorm.dask.lp_normalize(lazy, 1, axis=0).compute(), "l1", x, axis=0, eps=0
+        )
+        assert not np.allclose(
+            lazy.map_blocks(armnorm.rms_norm, dtype=x.dtype).compute(), armnorm.rms_norm(x)
+        )
 
 
 def test_types_axes_and_statistics(da, dtype):
@@ -46,7 +59,9 @@ def test_results_are_lazy_and_chunks_stay_bounded(da):
     def never(block):
         raise AssertionError("computed")
 
-    huge = da.ones((10**6, 10**4), chunks=(10**6, 10), dtype="f4").map_blocks(never, meta=np.empty((0, 0), "f4"))
+    huge = da.ones((10**6, 10**4), chunks=(10**6, 10), dtype="f4").map_blocks(
+        never, meta=np.empty((0, 0), "f4")
+    )
     y = armnorm.dask.lp_normalize(huge)
     assert y.numblocks[1] == 1
     assert np.prod(y.chunksize) * 4 <= 256 << 20
@@ -59,7 +74,9 @@ def test_unknown_sizes_and_refusals(da):
     x = normal((10, 6))
     lazy = da.from_array(x, chunks=3)
     chosen = lazy[lazy[:, 0] > 0]
-    assert_same_bits(armnorm.dask.rms_norm(chosen, x[0]).compute(), armnorm.rms_norm(x[x[:, 0] > 0], x[0]))
+    assert_same_bits(
+        armnorm.dask.rms_norm(chosen, x[0]).compute(), armnorm.rms_norm(x[x[:, 0] > 0], x[0])
+    )
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         armnorm.dask.rms_norm(chosen, axis=0)
     with pytest.raises(ValueError, match="weight has shape"):

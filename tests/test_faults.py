@@ -9,8 +9,19 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import FORMATS, assert_within_bound
-from support import ACTIVATIONS, OPERATIONS, assert_same_bits, check, every_operation, normal, operations_of, parameters, run
+from support import (
+    ACTIVATIONS,
+    OPERATIONS,
+    assert_same_bits,
+    check,
+    every_operation,
+    normal,
+    operations_of,
+    parameters,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -18,11 +29,23 @@ WIDE = ("float32", "float64")
 FAR_REACHING = (*WIDE, "bfloat16")
 ANY = (*FAR_REACHING, "float16")
 KNOWN = {  # the formula, the types that can hold the row, the row, eps, and the right result
-    "mean far from zero": ("layer", WIDE, [70001, 70002, 70004, 70005], 1e-5, [-1.264909, -0.632454, 0.632454, 1.264909]),
+    "mean far from zero": (
+        "layer",
+        WIDE,
+        [70001, 70002, 70004, 70005],
+        1e-5,
+        [-1.264909, -0.632454, 0.632454, 1.264909],
+    ),
     "constant row": ("layer", ANY, [1234.567] * 300, 1e-5, [0] * 300),
     "squares overflow": ("layer", FAR_REACHING, [2e19, -2e19], 1e-5, [1, -1]),
     "rms squares overflow": ("rms", FAR_REACHING, [3e30, 4e30], 1e-5, [0.848528, 1.131371]),
-    "difference overflows": ("layer", FAR_REACHING, [3e38, 3e38, 3e38, -3e38], 1e-5, [0.577350] * 3 + [-1.732051]),
+    "difference overflows": (
+        "layer",
+        FAR_REACHING,
+        [3e38, 3e38, 3e38, -3e38],
+        1e-5,
+        [0.577350] * 3 + [-1.732051],
+    ),
     "squares underflow": ("layer", FAR_REACHING, [1e-30, 3e-30], 0, [-1, 1]),
     "large vector": ("l2", FAR_REACHING, [3e25, 4e25], 0, [0.6, 0.8]),
     "small vector": ("l2", FAR_REACHING, [3e-25, 4e-25], 0, [0.6, 0.8]),
@@ -36,7 +59,9 @@ def test_known_values(dtype):
     for name, (kind, types, row, eps, right) in KNOWN.items():
         for operation in operations_of(kind) if dtype.name in types else []:
             for order in "CF":
-                y = check(operation, np.array([row] * 5, np.float64, order=order).astype(dtype), eps=eps)
+                y = check(
+                    operation, np.array([row] * 5, np.float64, order=order).astype(dtype), eps=eps
+                )
                 np.testing.assert_allclose(y.astype(float), [right] * 5, tolerance, err_msg=name)
 
 
@@ -67,8 +92,12 @@ def test_long_sums_as_a_row_and_as_columns(dtype):
     """test_slow has the 2**25 ones. Tenths go wrong much sooner."""
     x = np.full((1 << 18, 2), 0.1, dtype)
     tolerance = max(2.0**-21, 2.0 ** -FORMATS[dtype.name][0])
-    np.testing.assert_allclose(armnorm.lp_normalize(x, axis=0)[::999].astype(float), 2.0**-9, tolerance)
-    np.testing.assert_allclose(armnorm.lp_normalize(x.ravel())[::999].astype(float), 2.0**-9.5, tolerance)
+    np.testing.assert_allclose(
+        armnorm.lp_normalize(x, axis=0)[::999].astype(float), 2.0**-9, tolerance
+    )
+    np.testing.assert_allclose(
+        armnorm.lp_normalize(x.ravel())[::999].astype(float), 2.0**-9.5, tolerance
+    )
 
 
 def test_bright_channels_last_picture(dtype):
@@ -78,8 +107,12 @@ def test_bright_channels_last_picture(dtype):
     for y, axes in [(armnorm.group_norm(x, 1), (1, 2, 3)), (armnorm.instance_norm(x), (2, 3))]:
         assert y.strides[1:] == x.strides[1:]
         pixels = np.ascontiguousarray(x, np.float64)
-        right = (pixels - pixels.mean(axes, keepdims=True)) / np.sqrt(pixels.var(axes, keepdims=True) + 1e-5)
-        assert np.abs(y.astype(float) - right).max() <= max(1e-12, 4 * 2.0 ** -FORMATS[dtype.name][0])
+        right = (pixels - pixels.mean(axes, keepdims=True)) / np.sqrt(
+            pixels.var(axes, keepdims=True) + 1e-5
+        )
+        assert np.abs(y.astype(float) - right).max() <= max(
+            1e-12, 4 * 2.0 ** -FORMATS[dtype.name][0]
+        )
 
 
 def test_outlier_first(dtype):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from support import ROOT, assert_same_bits, normal, parameters
 
 
@@ -13,7 +14,10 @@ def test_layers_give_the_functions_results(backend, dtype):
         x, (weight, bias) = normal((2, 4, *row), dtype), parameters(row, parameter_type)
         options = {"axis": tuple(range(-len(row), 0)), "eps": 0.1}
         for layer, right in [
-            (armnorm.LayerNorm(weight, bias, eps=0.1), armnorm.layer_norm(x, weight, bias, **options)),
+            (
+                armnorm.LayerNorm(weight, bias, eps=0.1),
+                armnorm.layer_norm(x, weight, bias, **options),
+            ),
             (armnorm.LayerNorm(weight, eps=0.1), armnorm.layer_norm(x, weight, **options)),
             (armnorm.RMSNorm(weight, eps=0.1), armnorm.rms_norm(x, weight, **options)),
         ]:

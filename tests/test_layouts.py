@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import assert_statistics, assert_within_bound
-from support import OPERATIONS, assert_same_bits, check, every_operation, misaligned, normal, parameters, run
+from support import (
+    OPERATIONS,
+    assert_same_bits,
+    check,
+    every_operation,
+    misaligned,
+    normal,
+    parameters,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -48,7 +58,9 @@ def test_every_set_of_axes(layout):
         assert_within_bound(y, "layer", x, weight, bias, axes)
         assert_statistics("layer", x, axes, mean=mean, inv_std=inv_std)
         assert mean.shape == tuple(1 if a in axes else size for a, size in enumerate(x.shape))
-        assert_within_bound(armnorm.rms_norm(x, weight.ravel(), axis=axes[::-1]), "rms", x, weight, axis=axes)
+        assert_within_bound(
+            armnorm.rms_norm(x, weight.ravel(), axis=axes[::-1]), "rms", x, weight, axis=axes
+        )
         y, norm = armnorm.lp_normalize(x, axis=tuple(a - 4 for a in axes), return_norm=True)
         assert_within_bound(y, "l2", x, axis=axes, eps=0)
         assert_statistics("l2", x, axes, norm=norm)
@@ -85,9 +97,17 @@ def test_group_and_instance_norm(layout):
 @pytest.mark.parametrize("layout", ["C", "channels last"])
 def test_group_norm_in_each_type_and_at_each_size(layout, dtype):
     # Narrow and folded; more lanes than a strip; a group wider than a strip; rows in segments.
-    for shape, groups in [((2, 6, 151), 2), ((1, 1200, 3), 40), ((2, 1100, 2), 1), ((1, 3, 44000), 1)]:
+    for shape, groups in [
+        ((2, 6, 151), 2),
+        ((1, 1200, 3), 40),
+        ((2, 1100, 2), 1),
+        ((1, 3, 44000), 1),
+    ]:
         for mean in (0, 100):
-            x, (weight, bias) = LAYOUTS[layout](normal(shape, dtype, mean)), parameters(shape[1], dtype)
+            x, (weight, bias) = (
+                LAYOUTS[layout](normal(shape, dtype, mean)),
+                parameters(shape[1], dtype),
+            )
             check_groups(x, groups, armnorm.group_norm(x, groups, weight, bias), weight, bias)
 
 
@@ -107,7 +127,10 @@ def test_several_tiles():
         for a, b in zip(found, armnorm.layer_norm(x, weight, bias, return_stats=True), strict=True):
             assert_same_bits(a, b)
     picture, (weight, bias) = normal((1, 8, 20000)), parameters(8)
-    assert_same_bits(armnorm.group_norm(spaced(picture), 8, weight, bias), armnorm.group_norm(picture, 8, weight, bias))
+    assert_same_bits(
+        armnorm.group_norm(spaced(picture), 8, weight, bias),
+        armnorm.group_norm(picture, 8, weight, bias),
+    )
 
 
 def test_weight_shapes_that_mean_the_same():
@@ -116,7 +139,10 @@ def test_weight_shapes_that_mean_the_same():
     for shape in [(3, 1, 1), (1, 3, 1, 1)]:
         assert_same_bits(armnorm.layer_norm(x, weight.reshape(shape), axis=1), right)
     rows = x.reshape(40, 3)
-    assert_same_bits(armnorm.matrix_norm_row(rows, weight.reshape(3, 1, 1, 1))[0], armnorm.matrix_norm_row(rows, weight)[0])
+    assert_same_bits(
+        armnorm.matrix_norm_row(rows, weight.reshape(3, 1, 1, 1))[0],
+        armnorm.matrix_norm_row(rows, weight)[0],
+    )
 
 
 def test_lists_broadcast_views_and_memory_maps(tmp_path):

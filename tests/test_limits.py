@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from support import run_script
 
 CASES = {
@@ -43,8 +44,9 @@ def test_a_result_that_cannot_be_allocated():
         views.append(np.broadcast_to(np.ones(8, np.float32), (rows, 8)))
     for x in views:
         for call in (
-            armnorm.layer_norm, armnorm.matrix_norm_row, armnorm.instance_norm, armnorm.lp_normalize,
-            armnorm.RMSNorm(np.ones(8)), armnorm.paddle.layer_norm, lambda x: armnorm.add_rms_norm(x, x),
+            armnorm.layer_norm, armnorm.matrix_norm_row, armnorm.instance_norm,
+            armnorm.lp_normalize, armnorm.RMSNorm(np.ones(8)), armnorm.paddle.layer_norm,
+            lambda x: armnorm.add_rms_norm(x, x),
             lambda x: armnorm.onnx.layer_normalization(x, np.int8(1)),
         ):
             try:

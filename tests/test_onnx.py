@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import armnorm
-import onnx_cases
 from armnorm import _native
 from armnorm import onnx as ops
+
+import onnx_cases
 from reference import assert_statistics, assert_within_bound
 from support import assert_same_bits, normal, parameters
 
@@ -67,7 +68,9 @@ def test_names_and_defaults_are_the_schemas(kind):
         if attribute.required:
             assert ours[name].default is inspect.Parameter.empty
         else:
-            assert np.float32(ours[name].default) == helper.get_attribute_value(attribute.default_value)
+            assert np.float32(ours[name].default) == helper.get_attribute_value(
+                attribute.default_value
+            )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,11 @@ def test_names_and_defaults_are_the_schemas(kind):
     ],
 )
 def test_scale_and_bias_broadcast(backend, dtype, shape, axis, scale_shape, bias_shape):
-    x, scale, bias = normal(shape, dtype), normal((*scale_shape, 1), dtype)[..., 0], normal(bias_shape, dtype)
+    x, scale, bias = (
+        normal(shape, dtype),
+        normal((*scale_shape, 1), dtype)[..., 0],
+        normal(bias_shape, dtype),
+    )
     axes = tuple(range(axis % len(shape), len(shape)))
     y, mean, inv_std = ops.layer_normalization(x, scale, bias, axis=axis)
     assert_within_bound(y, "layer", x, scale, bias, axes, EPSILON)
@@ -116,7 +123,11 @@ def test_empty_input():
 
 def test_refusals():
     x, ones = normal((2, 6)), np.ones(6, np.float32)
-    for function, options in [(ops.layer_normalization, {}), (ops.rms_normalization, {}), (ops.group_normalization, {"bias": ones, "num_groups": 2})]:
+    for function, options in [
+        (ops.layer_normalization, {}),
+        (ops.rms_normalization, {}),
+        (ops.group_normalization, {"bias": ones, "num_groups": 2}),
+    ]:
         with pytest.raises(NotImplementedError, match="stash_type is 16"):
             function(x, ones, stash_type=16, **options)
         for shape in [(4,), (3, 2, 6)]:

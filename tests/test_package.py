@@ -8,6 +8,7 @@ import pytest
 
 import armnorm
 from armnorm._cli import bench, contenders, selftest
+
 from support import python, run_script
 
 
@@ -60,15 +61,29 @@ def test_nonsensical_settings_list_what_is_allowed():
 @pytest.mark.parametrize(
     ("environment", "printed", "complaint"),
     [
-        ({"ARMNORM_NUM_THREADS": "3", "OMP_NUM_THREADS": "5", "ARMNORM_BACKEND": "scalar"}, "3 scalar", ""),
+        (
+            {"ARMNORM_NUM_THREADS": "3", "OMP_NUM_THREADS": "5", "ARMNORM_BACKEND": "scalar"},
+            "3 scalar",
+            "",
+        ),
         ({"OMP_NUM_THREADS": "5,2", "ARMNORM_NUM_THREADS": "", "ARMNORM_BACKEND": ""}, "5 ", ""),
         ({"OMP_NUM_THREADS": "many", "ARMNORM_BACKEND": "scalar"}, " scalar", "from 1 to 1024"),
-        ({"ARMNORM_NUM_THREADS": "0"}, "", "ValueError: ARMNORM_NUM_THREADS must be an integer from 1 to"),
-        ({"ARMNORM_BACKEND": "fast"}, "", "ValueError: ARMNORM_BACKEND is 'fast'; on this machine it must be"),
+        (
+            {"ARMNORM_NUM_THREADS": "0"},
+            "",
+            "ValueError: ARMNORM_NUM_THREADS must be an integer from 1 to",
+        ),
+        (
+            {"ARMNORM_BACKEND": "fast"},
+            "",
+            "ValueError: ARMNORM_BACKEND is 'fast'; on this machine it must be",
+        ),
     ],
 )
 def test_environment(environment, printed, complaint):
-    done = python("-c", "import armnorm as a; print(a.get_num_threads(), a.get_backend())", **environment)
+    done = python(
+        "-c", "import armnorm as a; print(a.get_num_threads(), a.get_backend())", **environment
+    )
     assert printed in done.stdout
     assert complaint in done.stderr
     assert (done.returncode == 0) == bool(printed)
@@ -77,8 +92,8 @@ def test_environment(environment, printed, complaint):
 @pytest.mark.needs("linux")
 def test_threads_default_to_the_usable_cpus():
     cpu = min(os.sched_getaffinity(0))
-    code = f"import os; os.sched_setaffinity(0, [{cpu}]); import armnorm; print(armnorm.get_num_threads())"
-    assert run_script(code) == "1"
+    code = f"import os; os.sched_setaffinity(0, [{cpu}]); import armnorm"
+    assert run_script(f"{code}; print(armnorm.get_num_threads())") == "1"
 
 
 def test_command_line_says_why_the_backend_is_not_neon():

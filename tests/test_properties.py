@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import armnorm
+
 from reference import FORMATS, assert_within_bound, type_name
 from support import flushes_subnormals
 
@@ -30,7 +31,9 @@ def values(draw, shape, dtype):
     rng = np.random.default_rng(draw(st.integers(0, 99)))
     smallest = lowest + 2 * bits if flushes_subnormals(dtype) else lowest - bits
     power = draw(st.just(0) | st.integers(smallest, -lowest))
-    mean, spread = draw(st.sampled_from([(0, 1), (1, 1), (1, 0.3), (1, 1e-2), (1, 2.0**-bits), (1, 0)]))
+    mean, spread = draw(
+        st.sampled_from([(0, 1), (1, 1), (1, 0.3), (1, 1e-2), (1, 2.0**-bits), (1, 0)])
+    )
     with np.errstate(all="ignore"):
         x = np.clip(np.ldexp(mean + spread * rng.standard_normal(shape), power), -largest, largest)
         if x.size and draw(st.integers(0, 9)) == 9:
@@ -38,7 +41,13 @@ def values(draw, shape, dtype):
         return x.astype(dtype)
 
 
-@settings(max_examples=120, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=120,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(data=st.data())
 def test_any_call(backend, dtype, data):
     draw = data.draw
@@ -65,7 +74,12 @@ def test_any_call(backend, dtype, data):
     )  # fmt: skip
     eps = draw(st.sampled_from([0.0, 1e-5, 1e-12, 3.0]))
     out_type = np.dtype(draw(st.sampled_from([dtype, dtype, "f2", "f4", "f8"])))
-    out = draw(st.none() | st.just(x) | views(memory, shape, out_type, 0) | views(memory, shape, out_type, size))
+    out = draw(
+        st.none()
+        | st.just(x)
+        | views(memory, shape, out_type, 0)
+        | views(memory, shape, out_type, size)
+    )
     flat = [p if p is None else p.ravel() for p in (weight, bias)]
 
     fault, axis = draw(st.sampled_from([None] * 12 + FAULTS)), axes

@@ -5,6 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import armnorm
+
 from support import OPERATIONS, every_operation, normal, run
 
 AxisError = getattr(np, "exceptions", np).AxisError
@@ -53,21 +54,31 @@ def test_eps(operation):
 @every_operation
 def test_outputs(operation):
     for shape in [(2, 5), (6, 2), (12,), (1, 2, 6)]:
-        refused(ValueError, r"out has shape .* x's shape", run, operation, X, out=np.zeros(shape, "f4"))
+        refused(
+            ValueError, r"out has shape .* x's shape", run, operation, X, out=np.zeros(shape, "f4")
+        )
     frozen = np.zeros_like(X)
     frozen.flags.writeable = False
     refused(ValueError, "out is read-only", run, operation, X, out=frozen)
     for strides in [(0, 4), (4, 4), (24, 2), (22, 4)]:
         out = as_strided(np.zeros(12, np.float32), X.shape, strides)
         refused(ValueError, "out overlaps itself", run, operation, X, out=out)
-    interleaved = as_strided(np.zeros(14, np.float32), X.shape, (12, 8))  # tangled, but no collision
+    interleaved = as_strided(
+        np.zeros(14, np.float32), X.shape, (12, 8)
+    )  # tangled, but no collision
     assert np.array_equal(run(operation, X, out=interleaved), run(operation, X))
 
 
 @pytest.mark.parametrize("function", [armnorm.layer_norm, armnorm.rms_norm, armnorm.lp_normalize])
 def test_axes(function):
     for axis in (2, -3, (0, 2)):
-        refused(AxisError, "out of bounds for a 2-d array; it must be from -2 to 1", function, X, axis=axis)
+        refused(
+            AxisError,
+            "out of bounds for a 2-d array; it must be from -2 to 1",
+            function,
+            X,
+            axis=axis,
+        )
     refused(AxisError, "twice", function, X, axis=(1, -1))
     for axis in (-1.0, None, "1", True):
         refused(TypeError, "axis must be an integer", function, X, axis=axis)
@@ -79,7 +90,14 @@ def test_axes(function):
 
 def test_parameter_shapes():
     for shape in [(), (1,), (7,), (6, 1), (2, 6), (1, 1, 6)]:
-        refused(ValueError, r"^bias has shape .*\(2, 6\).*\(6,\)", armnorm.layer_norm, X, None, np.ones(shape, "f4"))
+        refused(
+            ValueError,
+            r"^bias has shape .*\(2, 6\).*\(6,\)",
+            armnorm.layer_norm,
+            X,
+            None,
+            np.ones(shape, "f4"),
+        )
     refused(ValueError, r"weight has shape \(6,\).*axis 0", armnorm.rms_norm, X, X[0], axis=0)
     refused(ValueError, r"scale has shape \(2, 2\).*need 6", armnorm.matrix_norm_row, X, X[:, :2])
 
@@ -87,7 +105,9 @@ def test_parameter_shapes():
 def test_matrix_norm_row():
     for x in (X[0], X[None]):
         refused(ValueError, "must be 2-D", armnorm.matrix_norm_row, x)
-    refused(ValueError, "epsilon must be finite as a float32", armnorm.matrix_norm_row, X, epsilon=1e39)
+    refused(
+        ValueError, "epsilon must be finite as a float32", armnorm.matrix_norm_row, X, epsilon=1e39
+    )
     refused(ValueError, "epsilon .* not -1", armnorm.matrix_norm_row, X, epsilon=-1)
 
 
@@ -108,15 +128,26 @@ def test_groups():
 def test_sums(function):
     total = np.zeros_like(X)
     refused(ValueError, r"residual has shape \(6,\)", function, X, X[0], sum_out=total)
-    refused(TypeError, "residual has dtype complex64", function, X, BAD_ARRAYS["complex64"], sum_out=total)
+    refused(
+        TypeError,
+        "residual has dtype complex64",
+        function,
+        X,
+        BAD_ARRAYS["complex64"],
+        sum_out=total,
+    )
     refused(ValueError, "weight", function, X, X, X[0, :5], sum_out=total)
     refused(ValueError, "out has shape", function, X, X, out=np.zeros(3), sum_out=total)
     assert not total.any()
     refused(TypeError, "sum_out has dtype float64", function, X, X, sum_out=np.zeros(X.shape))
-    refused(ValueError, "sum_out is read-only", function, X, X, sum_out=np.broadcast_to(total, X.shape))
+    refused(
+        ValueError, "sum_out is read-only", function, X, X, sum_out=np.broadcast_to(total, X.shape)
+    )
     memory = np.zeros((3, 6), np.float32)
     for other in (memory[:2], memory[1:]):
-        refused(ValueError, "out and sum_out overlap", function, X, X, out=memory[:2], sum_out=other)
+        refused(
+            ValueError, "out and sum_out overlap", function, X, X, out=memory[:2], sum_out=other
+        )
 
 
 @pytest.mark.needs("ml_dtypes")

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 import armnorm
-from support import OPERATIONS, assert_same_bits, every_operation, hard_rows, misaligned, normal, parameters, run
+
+from support import (
+    OPERATIONS,
+    assert_same_bits,
+    every_operation,
+    hard_rows,
+    misaligned,
+    normal,
+    parameters,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -25,7 +35,9 @@ def test_batch_position_neighbours_and_address(operation, dtype):
         for rows in (2, 3, 4, 5, 9):
             assert_same_bits(run(operation, x[:rows], *given), alone[:rows])
         assert_same_bits(run(operation, x[[0, -1] * 4], *given), alone[[0, -1] * 4])
-        moved = [misaligned(array, offset) for array, offset in zip((x, *given), (1, 2, 7), strict=True)]
+        moved = [
+            misaligned(array, offset) for array, offset in zip((x, *given), (1, 2, 7), strict=True)
+        ]
         assert_same_bits(run(operation, *moved, out=misaligned(x, 3)), alone)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import armnorm
+
 from reference import assert_within_bound
 from support import assert_same_bits, normal, run_script
 
@@ -12,11 +13,17 @@ pytestmark = pytest.mark.slow
 
 def test_long_sums(backend, dtype):
     right = np.float64(2**-12.5).astype(dtype).astype(float)
-    for x, axis in [(np.ones(1 << 25, dtype), 0), (np.ones((1 << 25, 1), dtype), 0), (np.ones((1 << 25, 2), dtype), 0)]:
+    for x, axis in [
+        (np.ones(1 << 25, dtype), 0),
+        (np.ones((1 << 25, 1), dtype), 0),
+        (np.ones((1 << 25, 2), dtype), 0),
+    ]:
         armnorm.lp_normalize(x, axis=axis, out=x)
         bits = x.view(f"u{x.itemsize}")
         assert bits.min() == bits.max()
-        np.testing.assert_allclose(float(x.flat[0]), right, 2.0**-50 if x.itemsize == 8 else 2.0**-21)
+        np.testing.assert_allclose(
+            float(x.flat[0]), right, 2.0**-50 if x.itemsize == 8 else 2.0**-21
+        )
 
 
 @pytest.mark.parametrize("threads", [1, 2])

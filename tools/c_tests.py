@@ -5,9 +5,9 @@ import platform
 from dataclasses import dataclass, field
 
 from tools import library
-from tools.compile import SOURCES, WARNINGS, ZIG, Compiler, cross_command, native_command
+from tools.compile import SOURCES, WARNINGS, Compiler, cross_command, native_command
 from tools.emulate import qemu, sysroot
-from tools.system import BUILD, CSRC, ROOT, Argument, need, output, run
+from tools.system import BUILD, ROOT, Argument, need, output
 from tools.targets import TARGETS
 
 _MEMORY = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -23,20 +23,31 @@ class Setup:
 
 def _emulator(name: str) -> list[Argument]:
     target = TARGETS[name]
-    return [qemu(target), "-cpu", target.cpu, *(["-L", sysroot(target)] if target.debian else [])]
+    libraries: list[Argument] = ["-L", sysroot(target)] if target.debian else []
+    return [qemu(target), "-cpu", target.cpu, *libraries]
 
 
 def _setup(name: str) -> Setup:
     if name in TARGETS:
-        return Setup(Compiler(name, cross_command(TARGETS[name]), ("-g0", *WARNINGS)), _emulator(name))
+        return Setup(
+            Compiler(name, cross_command(TARGETS[name]), ("-g0", *WARNINGS)), _emulator(name)
+        )
     if name == "native":
         return Setup(Compiler(name, native_command(), WARNINGS))
     if name == "tsan":
-        return Setup(Compiler(name, ("gcc",), ("-O1", "-fsanitize=thread")), _FIXED_ADDRESSES, ("threads",))
+        return Setup(
+            Compiler(name, ("gcc",), ("-O1", "-fsanitize=thread")), _FIXED_ADDRESSES, ("threads",)
+        )
     if name == "asan" or platform.machine() == "aarch64":
         return Setup(Compiler("asan", ("gcc",), _MEMORY), _FIXED_ADDRESSES)
     need("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc", "--version")
-    emulator: list[Argument] = [qemu(TARGETS["aarch64"]), "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
+    emulator: list[Argument] = [
+        qemu(TARGETS["aarch64"]),
+        "-cpu",
+        "cortex-a53",
+        "-L",
+        "/usr/aarch64-linux-gnu",
+    ]
     runner: list[Argument] = ["env", "ASAN_OPTIONS=detect_leaks=0", *emulator]  # QEMU has no ptrace
     return Setup(Compiler(name, ("aarch64-linux-gnu-gcc",), _MEMORY), runner, ("sweep",))
 
@@ -61,9 +72,13 @@ def _run_example() -> None:
         "c++": ["-x", "c++", source, "-x", "none", folder / "libarmnorm.a"],
     }
     for kind, inputs in builds.items():
-        printed = output(*_emulator("aarch64"), compiler.link(BUILD / "c-tests/example" / kind, *inputs))
+        printed = output(
+            *_emulator("aarch64"), compiler.link(BUILD / "c-tests/example" / kind, *inputs)
+        )
         if f" *     {printed}" not in source.read_text():
-            raise SystemExit(f"{source.name}, {kind}, printed something else than it says: {printed}")
+            raise SystemExit(
+                f"{source.name}, {kind}, printed something else than it says: {printed}"
+            )
         print(f"example {kind}: {printed}", end="")
 
 

@@ -1,4 +1,4 @@
-"""What must hold of a wheel before anyone installs it. The build sets its tag and checks nothing."""
+"""What must hold of a wheel before anyone installs it. The build itself checks nothing."""
 
 import io
 import re
@@ -47,7 +47,9 @@ def _mach_o(binary: bytes) -> Iterator[str]:
         Path(file.name).write_bytes(binary)
         image = MachO(file.name)
         (header,) = image.headers
-        yield from _exports({name.decode()[1:] for _, name in SymbolTable(image).extdefsyms} - _LINKERS_OWN)
+        yield from _exports(
+            {name.decode()[1:] for _, name in SymbolTable(image).extdefsyms} - _LINKERS_OWN
+        )
     commands = {load.cmd: command for load, command, _ in header.commands}
     if mach_o.CPU_TYPE_NAMES[header.header.cputype] != "ARM64":
         yield "its code is not for arm64"

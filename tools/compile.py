@@ -33,7 +33,9 @@ class Compiler:
 
         def compile_one(source: Path) -> Path:
             name = f"{source.stem}.o"
-            neighbours = b"".join(path.read_bytes() for path in sorted(source.parent.glob("*.[ch]")))
+            neighbours = b"".join(
+                path.read_bytes() for path in sorted(source.parent.glob("*.[ch]"))
+            )
             recipe = command, hashlib.sha256(headers + neighbours).hexdigest()
 
             def make(folder: Path) -> None:

@@ -13,11 +13,17 @@ from tools.targets import TARGETS, Target
 
 # PyPI has current wheels for aarch64. The others take Debian's, whose NumPy is our oldest, 1.24.
 _FROM_PYPI = "aarch64"
-_DEBIAN_PACKAGES = ["python3-numpy", "python3-cffi", "python3-pytest", "python3-hypothesis", "python3-pip"]
+_DEBIAN_PACKAGES = [
+    "python3-numpy",
+    "python3-cffi",
+    "python3-pytest-xdist",
+    "python3-hypothesis",
+    "python3-pip",
+]
 
 
 def qemu(target: Target) -> Path:
-    """QEMU 10, which is static. Version 7 aborts when the child of a threaded process starts a thread."""
+    """QEMU 10, which is static. Version 7 aborts in the fork tests."""
     return debian_root("qemu", "trixie", None, ["qemu-user"]) / f"usr/bin/qemu-{target.machine}"
 
 
@@ -53,7 +59,12 @@ def _dependencies(target: Target) -> Path:
 def python(target: Target) -> Path:
     """A script that starts the emulated Python. It stands in a virtual environment as
     sys.executable, so that subprocesses are emulated too."""
-    root, dependencies, built, emulator = sysroot(target), _dependencies(target), wheel(target), qemu(target)
+    root, dependencies, built, emulator = (
+        sysroot(target),
+        _dependencies(target),
+        wheel(target),
+        qemu(target),
+    )
 
     def create(folder: Path) -> None:
         script, packages = folder / "bin/python", folder / "lib/python3.11/site-packages"

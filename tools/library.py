@@ -14,7 +14,9 @@ _PYTHON_ONLY = ("binding", "run", "pool")  # the entry points stay on the caller
 
 def build(target: Target | None) -> Path:
     name = target.name if target else "native"
-    compiler = Compiler(f"library-{name}", cross_command(target) if target else native_command(), ("-g0",))
+    compiler = Compiler(
+        f"library-{name}", cross_command(target) if target else native_command(), ("-g0",)
+    )
     objects = compiler.objects([source for source in SOURCES if source.stem not in _PYTHON_ONLY])
     folder = BUILD / "libarmnorm" / name
     shutil.rmtree(folder, ignore_errors=True)
@@ -29,7 +31,9 @@ def build(target: Target | None) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", nargs="?", choices=TARGETS, help="default: this machine, with $CC")
+    parser.add_argument(
+        "target", nargs="?", choices=TARGETS, help="default: this machine, with $CC"
+    )
     print(*sorted(build(TARGETS.get(parser.parse_args().target)).iterdir()), sep="\n")
 
 

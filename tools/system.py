@@ -21,7 +21,8 @@ def run(*command: Argument, env: dict[str, str] | None = None, **options: Any) -
     """Run a command, or exit with a line that names it. Returns its output, if that is piped."""
     done = subprocess.run(command, env=os.environ | (env or {}), text=True, check=False, **options)
     if done.returncode:
-        sys.exit(f"{done.stdout or ''}exit status {done.returncode} from: {shlex.join(map(str, command))}")
+        line = shlex.join(map(str, command))
+        sys.exit(f"{done.stdout or ''}exit status {done.returncode} from: {line}")
     return str(done.stdout or "")
 
 

@@ -22,12 +22,34 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("aarch64", "manylinux2014_aarch64", "aarch64-linux-gnu.2.17", "aarch64", debian="arm64", cpu="cortex-a53"),
+        Target(
+            "aarch64",
+            "manylinux2014_aarch64",
+            "aarch64-linux-gnu.2.17",
+            "aarch64",
+            debian="arm64",
+            cpu="cortex-a53",
+        ),
         # Debian's armhf baseline: only csrc/neon_armv7.c may use NEON.
-        Target("armv7l", "manylinux2014_armv7l", "arm-linux-gnueabihf.2.17", "arm", flags=("-mcpu=generic+v7a+vfp3d16+thumb2-neon-d32",), debian="armhf", cpu="cortex-a7"),
+        Target(
+            "armv7l",
+            "manylinux2014_armv7l",
+            "arm-linux-gnueabihf.2.17",
+            "arm",
+            flags=("-mcpu=generic+v7a+vfp3d16+thumb2-neon-d32",),
+            debian="armhf",
+            cpu="cortex-a7",
+        ),
         Target("musl", "musllinux_1_2_aarch64", "aarch64-linux-musl", "aarch64", cpu="cortex-a53"),
         Target("macos", "macosx_11_0_arm64", "aarch64-macos.11.0", "aarch64"),
-        Target("x86_64", "manylinux2014_x86_64", "x86_64-linux-gnu.2.17", "x86_64", debian="amd64", cpu="Nehalem"),
+        Target(
+            "x86_64",
+            "manylinux2014_x86_64",
+            "x86_64-linux-gnu.2.17",
+            "x86_64",
+            debian="amd64",
+            cpu="Nehalem",
+        ),
     )
 }
 

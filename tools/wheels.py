@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-
 import tempfile
 from pathlib import Path
 
@@ -45,7 +44,18 @@ def build(target: Target) -> Path:
     with tempfile.TemporaryDirectory() as folder:
         shutil.unpack_archive(sdist, folder)
         (source,) = Path(folder).iterdir()
-        output(sys.executable, "-m", "build", "-n", "-w", "-o", DIST, source, env=environment, stderr=subprocess.STDOUT)
+        output(
+            sys.executable,
+            "-m",
+            "build",
+            "-n",
+            "-w",
+            "-o",
+            DIST,
+            source,
+            env=environment,
+            stderr=subprocess.STDOUT,
+        )
     (wheel,) = DIST.glob(f"armnorm-*-{target.tag}.whl")
     return wheel
 

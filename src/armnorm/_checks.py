@@ -152,7 +152,9 @@ def broadcast_parameter(name: str, value: object, shape: Shape) -> Array:
     try:
         return np.broadcast_to(given, shape)
     except ValueError:
-        raise ValueError(f"{name} has shape {given.shape}; it must broadcast to X's, {shape}") from None
+        raise ValueError(
+            f"{name} has shape {given.shape}; it must broadcast to X's, {shape}"
+        ) from None
 
 
 def channel_or_group_parameter(name: str, value: object, shape: Shape, groups: int) -> Array:

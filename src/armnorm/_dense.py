@@ -90,7 +90,12 @@ class _Geometry(NamedTuple):
 @lru_cache(maxsize=256)
 def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -> _Geometry | None:
     """None unless the axis and the groups are valid, and x is one block of memory in some order."""
-    if not -len(shape) <= axis < len(shape) or 0 in shape or groups < 0 or shape[axis] % (groups or 1):
+    if (
+        not -len(shape) <= axis < len(shape)
+        or 0 in shape
+        or groups < 0
+        or shape[axis] % (groups or 1)
+    ):
         return None
     order, filled = slowest_first(range(len(shape)), shape, strides), size
     for each in reversed(order):
@@ -105,7 +110,9 @@ def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -
         strides = (strides[0], channels * strides[1], *strides[1:])
         axes = tuple(range(2, len(shape)))
     plan = make_plan(shape, axes, groups > 0, (strides, strides), (size, size))
-    if not _native.can_run(plan) or (plan.blocks > 1 and plan.strides[0][1] * plan.blocks != filled):
+    if not _native.can_run(plan) or (
+        plan.blocks > 1 and plan.strides[0][1] * plan.blocks != filled
+    ):
         return None
     back = tuple(map(order.index, range(len(order))))
     return _Geometry(order, back, (_native.dense_shape(plan),), row)
@@ -122,13 +129,17 @@ def along_axis(
         if out is not None or x.flags.forc or x.nbytes > TILE_BYTES or 0 in x.strides:
             return None
         x = out = x.copy("K")  # it fits one tile, which then serves as the result
+        if axis == -1 and x.flags.c_contiguous:
+            return normalize(operation, x, weight, bias, eps, out)
         if (geometry := _geometry(x.shape, x.strides, x.itemsize, axis, groups)) is None:
             return None
     order, back, extra, row = geometry
     if out is not None and (type(out) is not ndarray or out.ndim != x.ndim):
         return None
     target = None if out is None else out.transpose(order)
-    y = normalize(operation, x.transpose(order), weight, bias, eps, target, _native.dense_shaped, extra, row)
+    y = normalize(
+        operation, x.transpose(order), weight, bias, eps, target, _native.dense_shaped, extra, row
+    )
     return None if y is None else y.transpose(back) if out is None else out
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from armnorm import _dense, _layout, _native
 from armnorm._layout import TILE_BYTES, Plan, Shape
-from armnorm._types import FLOAT32, FLOAT64, Array, DType, float_type, in_float32, compute_type
-
+from armnorm._types import FLOAT32, FLOAT64, Array, DType, compute_type, float_type, in_float32
 
 
 class Call(NamedTuple):
@@ -102,7 +101,9 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
 def _run(call: Call, plan: Plan, real: DType) -> None:
     """Run the kernels once, with parameters and statistics in the order that they go in."""
     order = (0, 1) if call.grouped else [call.axes.index(axis) for axis in plan.row_axes]
-    parameters = [p if p is None else np.ascontiguousarray(p.transpose(order)) for p in call.parameters]
+    parameters = [
+        p if p is None else np.ascontiguousarray(p.transpose(order)) for p in call.parameters
+    ]
     wanted = [s if s is None else s.transpose(plan.outer_axes + call.axes) for s in call.statistics]
     statistics = [
         s if s is None or (s.flags.c_contiguous and s.dtype == real)
@@ -122,7 +123,9 @@ def _run_tiles(call: Call, real: DType) -> None:
     """Gather, normalise and scatter a tile at a time, with the rows' axes last."""
     x = call.arrays[0]
     outer = _layout.other_axes(x.ndim, call.axes)
-    order = (outer if call.grouped else _layout.slowest_first(outer, x.shape, x.strides)) + call.axes
+    order = (
+        outer if call.grouped else _layout.slowest_first(outer, x.shape, x.strides)
+    ) + call.axes
     call = call._replace(
         axes=tuple(range(len(outer), x.ndim)),
         arrays=[array.transpose(order) for array in call.arrays],
@@ -131,7 +134,12 @@ def _run_tiles(call: Call, real: DType) -> None:
     )
     types = [float_type(array.dtype) for array in call.arrays]
     in_one_buffer = len(types) == 2 and types[0] == types[1]
-    simple = in_one_buffer and len(call.axes) == 1 and not call.grouped and all(s is None for s in call.statistics)
+    simple = (
+        in_one_buffer
+        and len(call.axes) == 1
+        and not call.grouped
+        and all(s is None for s in call.statistics)
+    )
     weight, bias = call.parameters
 
     for tile in _layout.tiles(call.arrays[0].shape, len(outer), TILE_BYTES // real.itemsize):
@@ -142,7 +150,11 @@ def _run_tiles(call: Call, real: DType) -> None:
                 shared = in_one_buffer and index == 0  # one buffer less to pull through the cache
                 staged[index] = staged[1] if shared else np.empty(given[index].shape, types[index])
         _copy(given[::2], staged[::2])
-        if not simple or _dense.normalize(call.operation, staged[0], weight, bias, call.eps, staged[1]) is None:
+        if (
+            not simple
+            or _dense.normalize(call.operation, staged[0], weight, bias, call.eps, staged[1])
+            is None
+        ):
             _run_tile(call, tile, staged, real)
         _copy(staged[1::2], given[1::2])
 

@@ -21,7 +21,9 @@ class _Norm:
         if bias is not None:
             bias = _checks.real_array("bias", bias)
             if bias.shape not in (weight.shape, (weight.size,)):
-                raise ValueError(f"bias has shape {bias.shape}; it must have weight's, {weight.shape}")
+                raise ValueError(
+                    f"bias has shape {bias.shape}; it must have weight's, {weight.shape}"
+                )
         self._shape, self._length, self._first_axis = weight.shape, weight.size, -weight.ndim
         self._eps = _checks.eps(eps)
         self._parameters = [
@@ -31,7 +33,7 @@ class _Norm:
         self._prepared: dict[DType, tuple[int, Pointer, Pointer] | None] = {}
 
     def _prepare(self, x_type: DType) -> tuple[int, Pointer, Pointer] | None:
-        """What a dense call on this type needs: its kind, and the parameters in the compute type."""
+        """What a dense call on this type needs: its kind, and the converted parameters."""
         if not _native.is_native(x_type) or not self._length:
             return None
         wide = x_type == FLOAT64
@@ -61,7 +63,16 @@ class _Norm:
                 try:
                     source = pointer(x)
                     y = empty(shape, x_type) if out is None else out
-                    if dense(kind, source, weight, bias, pointer(y) if out is None else pointer(BYTES, y, True), self._eps, x.size // length, length):
+                    if dense(
+                        kind,
+                        source,
+                        weight,
+                        bias,
+                        pointer(y) if out is None else pointer(BYTES, y, True),
+                        self._eps,
+                        x.size // length,
+                        length,
+                    ):
                         return y
                 except ValueError:  # strided or read-only
                     pass
@@ -79,7 +90,9 @@ class _Norm:
     def __getstate__(self) -> dict[str, Any]:
         return {
             "shape": self._shape,
-            "parameters": [p if p is None else (p.dtype.str, p.tobytes()) for p in self._parameters],
+            "parameters": [
+                p if p is None else (p.dtype.str, p.tobytes()) for p in self._parameters
+            ],
             "eps": self._eps,
             "attributes": {name: value for name, value in vars(self).items() if name not in _OWN},
         }
@@ -109,7 +122,9 @@ class LayerNorm(_Norm):
     __module__ = "armnorm"  # pickles name the public path
     _operation = _native.LAYER_NORM
 
-    def __init__(self, weight: ArrayLike, bias: ArrayLike | None = None, *, eps: float = 1e-5) -> None:
+    def __init__(
+        self, weight: ArrayLike, bias: ArrayLike | None = None, *, eps: float = 1e-5
+    ) -> None:
         super().__init__(weight, bias, eps)
 
 

@@ -117,7 +117,9 @@ def same_elements(a: Array, b: Array) -> bool:
     return a is b or (
         a.itemsize == b.itemsize
         and a.__array_interface__["data"][0] == b.__array_interface__["data"][0]
-        and all(size == 1 or p == q for size, p, q in zip(a.shape, a.strides, b.strides, strict=True))
+        and all(
+            size == 1 or p == q for size, p, q in zip(a.shape, a.strides, b.strides, strict=True)
+        )
     )
 
 

@@ -46,7 +46,9 @@ def flattened_layer_norm(
         _checks.flat_parameter("scale", scale, x.shape, axes),
         _checks.flat_parameter("bias", bias, x.shape, axes),
     ]
-    y, mean, variance = over_axes(_native.LAYER_NORM, x, axes, parameters, epsilon, out, (MEAN, SPREAD))
+    y, mean, variance = over_axes(
+        _native.LAYER_NORM, x, axes, parameters, epsilon, out, (MEAN, SPREAD)
+    )
     return y, mean.ravel(), variance.ravel()
 
 
@@ -66,7 +68,11 @@ def add_and_normalize(
     parameters, eps = checked_parameters(x, axes, weight, bias), _checks.eps(eps)
     y = None if out is None else _checks.output("out", out, x.shape)
     # New results are in C order whatever x's is: y then has the bits of the plain norm of total.
-    total = new_result(x, c_order=True) if sum_out is None else _checks.sum_output(sum_out, x.shape, dtype, y)
+    total = (
+        new_result(x, c_order=True)
+        if sum_out is None
+        else _checks.sum_output(sum_out, x.shape, dtype, y)
+    )
     y = new_result(x, c_order=True) if y is None else y
     execute(Call(operation, axes, eps, (x, y, residual, total), parameters))
     return y if out is None else out, total if sum_out is None else sum_out

@@ -73,7 +73,9 @@ def _default_threads() -> int:
     if text := os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip():
         if text.isdecimal() and int(text) >= 1:
             return int(text)
-        warnings.warn(f"ignoring OMP_NUM_THREADS={text!r}, which must be {_THREAD_COUNTS}", stacklevel=1)
+        warnings.warn(
+            f"ignoring OMP_NUM_THREADS={text!r}, which must be {_THREAD_COUNTS}", stacklevel=1
+        )
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from armnorm import _checks, _functions
 from armnorm._extras import extra
 from armnorm._layout import Shape
-from armnorm._types import Array, Axis, float_type, compute_type
+from armnorm._types import Array, Axis, compute_type, float_type
 
 with extra("dask", "dask[array]"):
     import dask.array as da
@@ -86,7 +86,9 @@ def _with_whole_rows(x: Any, axis: Axis) -> tuple[Any, Shape]:
     split = any(x.numblocks[each] > 1 for each in axes)
     known = [not math.isnan(size) for size in x.shape]
     if not all(known[each] for each in axes):
-        raise ValueError(f"x has shape {x.shape}; its rows' length must be known: call x.compute_chunk_sizes()")
+        raise ValueError(
+            f"x has shape {x.shape}; its rows' length must be known: call x.compute_chunk_sizes()"
+        )
     if split:
         # The other axes are cut anew, so that joining the rows does not make the chunks huge.
         others = dict.fromkeys(range(x.ndim), "auto") if all(known) and x.size else {}

@@ -118,7 +118,8 @@ def instance_normalization(
     x = _checks.input_array(input, "input")
     channels = _checks.channel_count(x, "input")
     parameters = [
-        _checks.parameter(name, value, x.shape, (1,)) for name, value in (("scale", scale), ("B", B))
+        _checks.parameter(name, value, x.shape, (1,))
+        for name, value in (("scale", scale), ("B", B))
     ]
     return _operations.over_groups(x, channels, parameters, _checks.epsilon(epsilon), None)
 
@@ -166,7 +167,9 @@ def _differs_by_row(parameter: Array, first_axis: int) -> bool:
     return any(parameter.shape[axis] > 1 and parameter.strides[axis] for axis in range(first_axis))
 
 
-def _cut(arrays: Sequence[Array | None], index: tuple[int | slice, ...], shape: Shape | None = None) -> list[Any]:
+def _cut(
+    arrays: Sequence[Array | None], index: tuple[int | slice, ...], shape: Shape | None = None
+) -> list[Any]:
     return [a if a is None else a[index].reshape(shape or a[index].shape) for a in arrays]
 
 
@@ -178,5 +181,15 @@ def _execute_with_own_parameters(call: Call, tile: tuple[slice, ...]) -> None:
     result = np.empty(shape, y.dtype)
     parameters = _cut(call.parameters, tile, shape[1:])
     statistics = _cut(call.statistics, tile, (*shape[:2], 1))  # contiguous, so these are views
-    execute(Call(call.operation, (2,), call.eps, (x.reshape(shape), result), parameters, statistics, grouped=True))
+    execute(
+        Call(
+            call.operation,
+            (2,),
+            call.eps,
+            (x.reshape(shape), result),
+            parameters,
+            statistics,
+            grouped=True,
+        )
+    )
     y[...] = result.reshape(y.shape)

@@ -36,8 +36,8 @@ class _Report:
 
 
 def _some_of(names: list[str]) -> str:
-    shown = ", ".join(name or "(the model itself)" for name in names[:2])
-    return f"{shown} and {len(names) - 2} more" if len(names) > 2 else shown
+    shown = ", ".join(name or "(the model itself)" for name in names[: 2 if len(names) > 3 else 3])
+    return f"{shown} and {len(names) - 2} more" if len(names) > 3 else shown
 
 
 def _modules(model: Any) -> Any:

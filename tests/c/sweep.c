@@ -34,9 +34,10 @@ static size_t calls;
 
 static void require(bool condition, const char *what) {
     if (condition) return;
-    fprintf(stderr, "%s: %s, operation %d, types %d to %d, layout %d, %zu x %zu, %zu channels, offset %d\n",
-            what, armnorm_current_backend()->name, now.operation, now.x_type, now.y_type, now.layout,
-            now.rows, now.length, now.channels, now.offset);
+    fprintf(stderr,
+            "%s: %s, operation %d, types %d to %d, layout %d, %zu x %zu, %zu channels, offset %d\n",
+            what, armnorm_current_backend()->name, now.operation, now.x_type, now.y_type,
+            now.layout, now.rows, now.length, now.channels, now.offset);
     exit(1);
 }
 
@@ -48,7 +49,8 @@ static char *map_between_guards(void) {
 }
 
 static void canaries(enum buffer which, bool set) {
-    char *arena = buffers[which].arena, *data = buffers[which].data, *end = data + buffers[which].size;
+    char *arena = buffers[which].arena, *data = buffers[which].data,
+         *end = data + buffers[which].size;
     size_t before = smaller(MARGIN, (size_t)(data - arena));
     size_t after = smaller(MARGIN, (size_t)(arena + ARENA - end));
     char intact[MARGIN];
@@ -59,14 +61,16 @@ static void canaries(enum buffer which, bool set) {
 
 static char *place(enum buffer which, size_t size) {
     buffers[which].size = size;
-    buffers[which].data = buffers[which].arena + (now.offset == AT_END ? ARENA - size : (size_t)now.offset);
+    buffers[which].data =
+        buffers[which].arena + (now.offset == AT_END ? ARENA - size : (size_t)now.offset);
     canaries(which, true);
     return buffers[which].data;
 }
 
 static char *element(const struct array *array, size_t row, size_t i) {
     size_t group = larger(now.channels, 1), run = now.length / group;
-    size_t index = now.layout == ROWS ? row * now.length + i : (i % run * now.rows + row) * group + i / run;
+    size_t index =
+        now.layout == ROWS ? row * now.length + i : (i % run * now.rows + row) * group + i / run;
     return array->data + index * element_size(array->type);
 }
 
@@ -86,7 +90,8 @@ static struct array matrix(enum buffer which, enum element type) {
 }
 
 static struct array parameter(enum buffer which, bool present) {
-    size_t count = now.channels ? now.rows * now.channels : now.length, size = element_size(now.x_type);
+    size_t count = now.channels ? now.rows * now.channels : now.length,
+           size = element_size(now.x_type);
     if (!present) return (struct array){0};
     char *data = place(which, count * size);
     for (size_t i = 0; i < count; i++) write_element(now.x_type, data + i * size, noise());
@@ -95,7 +100,8 @@ static struct array parameter(enum buffer which, bool present) {
 
 static double parameter_at(const struct array *array, size_t row, size_t i, double missing) {
     size_t index = now.channels ? row * now.channels + i / (now.length / now.channels) : i;
-    return array->data ? read_element(array->type, array->data + index * element_size(array->type)) : missing;
+    return array->data ? read_element(array->type, array->data + index * element_size(array->type))
+                       : missing;
 }
 
 static void check_row(const struct job *job, size_t row, enum element compute_type) {
@@ -108,7 +114,9 @@ static void check_row(const struct job *job, size_t row, enum element compute_ty
         squares += d * d;
         magnitudes += fabs(d);
         if (now.residual)
-            require(fabs(get(x, row, i) - get(&job->x, row, i) - get(&job->residual, row, i)) <= 0.25, "wrong total");
+            require(
+                fabs(get(x, row, i) - get(&job->x, row, i) - get(&job->residual, row, i)) <= 0.25,
+                "wrong total");
     }
     double divisor = now.operation == L1_NORM   ? fmax(magnitudes, job->eps)
                      : now.operation == L2_NORM ? fmax(sqrt(squares), job->eps)
@@ -120,18 +128,28 @@ static void check_row(const struct job *job, size_t row, enum element compute_ty
         require(fabs(get(&job->y, row, i) - right) <= tolerance * (1 + fabs(right)), "wrong value");
     }
     if (now.operation == LAYER_NORM)
-        require(fabs(read_element(compute_type, job->mean + row * element_size(compute_type)) - mean) < 1e-3, "wrong mean");
+        require(fabs(read_element(compute_type, job->mean + row * element_size(compute_type)) -
+                     mean) < 1e-3,
+                "wrong mean");
 }
 
 static void try_variant(void) {
     enum element compute_type = now.x_type == FLOAT64 || now.y_type == FLOAT64 ? FLOAT64 : FLOAT32;
     size_t statistics = now.rows * element_size(compute_type);
     struct job job = {
-        .operation = now.operation, .layout = now.layout, .blocks = 1, .rows = now.rows,
-        .length = now.length, .eps = 0x1p-10, .channels = now.channels,
-        .x = matrix(X, now.x_type), .y = matrix(Y, now.y_type),
-        .weight = parameter(WEIGHT, now.weight), .bias = parameter(BIAS, now.bias),
-        .mean = place(MEAN, statistics), .spread = place(SPREAD, statistics),
+        .operation = now.operation,
+        .layout = now.layout,
+        .blocks = 1,
+        .rows = now.rows,
+        .length = now.length,
+        .eps = 0x1p-10,
+        .channels = now.channels,
+        .x = matrix(X, now.x_type),
+        .y = matrix(Y, now.y_type),
+        .weight = parameter(WEIGHT, now.weight),
+        .bias = parameter(BIAS, now.bias),
+        .mean = place(MEAN, statistics),
+        .spread = place(SPREAD, statistics),
         .inv_std = place(INV_STD, statistics),
     };
     if (now.residual) {
@@ -152,7 +170,8 @@ static void try_variant(void) {
     if (!now.entry_point)
         require(armnorm_run(&job, false), "no memory");
     else if (now.operation == LAYER_NORM)
-        armnorm_matrix_norm_row(x, weight, bias, y, (void *)job.mean, (void *)job.spread, (float)job.eps, now.rows, now.length);
+        armnorm_matrix_norm_row(x, weight, bias, y, (void *)job.mean, (void *)job.spread,
+                                (float)job.eps, now.rows, now.length);
     else
         armnorm_rms_norm_row(x, weight, y, (float)job.eps, now.rows, now.length);
 
@@ -176,9 +195,14 @@ static void try_placements(struct variant variant) {
 
 static void sweep_forms(struct variant variant) {
     static const struct variant forms[] = {
-        {LAYER_NORM, .weight = true, .bias = true}, {LAYER_NORM, .weight = true},
-        {LAYER_NORM, .bias = true}, {LAYER_NORM, .weight = false}, {RMS_NORM, .weight = true},
-        {RMS_NORM, .weight = false}, {L2_NORM, .weight = false}, {L1_NORM, .weight = false},
+        {LAYER_NORM, .weight = true, .bias = true},
+        {LAYER_NORM, .weight = true},
+        {LAYER_NORM, .bias = true},
+        {LAYER_NORM, .weight = false},
+        {RMS_NORM, .weight = true},
+        {RMS_NORM, .weight = false},
+        {L2_NORM, .weight = false},
+        {L1_NORM, .weight = false},
     };
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
         variant.operation = forms[i].operation;
@@ -234,13 +258,15 @@ static void sweep_entry_points(void) {
 }
 
 int main(void) {
-    for (enum buffer which = X; which < BUFFERS; which++) buffers[which].arena = map_between_guards();
+    for (enum buffer which = X; which < BUFFERS; which++)
+        buffers[which].arena = map_between_guards();
     for (size_t index = 0; armnorm_available_backend(index); index++) {
         armnorm_select_backend(armnorm_available_backend(index));
         printf("%s, ", armnorm_current_backend()->name);
         sweep_entry_points();
         for (enum element x_type = FLOAT32; x_type <= FLOAT64; x_type++)
-            for (enum element y_type = FLOAT32; y_type <= FLOAT64; y_type++) sweep_types(x_type, y_type);
+            for (enum element y_type = FLOAT32; y_type <= FLOAT64; y_type++)
+                sweep_types(x_type, y_type);
     }
     printf("%zu calls passed\n", calls);
 }

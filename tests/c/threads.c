@@ -14,12 +14,19 @@ enum { ELEMENTS = 1 << 19, CALLERS = 3, SHAPES = 4, ROUNDS = 8 };
 static float x[ELEMENTS], weight[ELEMENTS], right[SHAPES][ELEMENTS], found[CALLERS][ELEMENTS];
 
 static void normalize(size_t shape, float *y) {
-    static const size_t row_counts[SHAPES] = {512, 1, 4096, 16}; /* shared by piece, or inside one */
+    static const size_t row_counts[SHAPES] = {512, 1, 4096,
+                                              16}; /* shared by piece, or inside one */
     size_t rows = row_counts[shape], length = ELEMENTS / rows;
     enum layout layout = shape < 2 ? ROWS : COLUMNS;
     ptrdiff_t stride = (ptrdiff_t)((layout == ROWS ? length : rows) * sizeof(float));
-    struct job job = {LAYER_NORM, layout, 1, rows, length, .x = {(char *)x, FLOAT32, stride, 0},
-                      .y = {(char *)y, FLOAT32, stride, 0}, .weight.data = (char *)weight};
+    struct job job = {LAYER_NORM,
+                      layout,
+                      1,
+                      rows,
+                      length,
+                      .x = {(char *)x, FLOAT32, stride, 0},
+                      .y = {(char *)y, FLOAT32, stride, 0},
+                      .weight.data = (char *)weight};
     if (!armnorm_run(&job, false)) abort();
 }
 
@@ -69,6 +76,7 @@ int main(void) {
     flush_to_zero(); /* after the workers have started in the default mode */
     record_on_one_thread();
     armnorm_set_threads(4);
-    for (size_t round = 0; round < ROUNDS; round++) compare(round % SHAPES, found[0], "when flushing");
+    for (size_t round = 0; round < ROUNDS; round++)
+        compare(round % SHAPES, found[0], "when flushing");
     puts("passed");
 }

@@ -50,9 +50,13 @@ def _errors(problem: Problem, calls: dict[str, contenders.Call]) -> dict[str, fl
     if problem.operation.startswith("add_"):
         total = problem.x + problem.residual
         problem = problem._replace(operation=problem.operation.removeprefix("add_"), x=total)
-    exact = contenders.with_numpy(problem.astype(np.longdouble if problem.x.itemsize == 8 else float))()
+    exact = contenders.with_numpy(
+        problem.astype(np.longdouble if problem.x.itemsize == 8 else float)
+    )()
     found = {name: contenders.as_array(call()).astype(exact.dtype) for name, call in calls.items()}
-    errors = {name: float(np.abs(y - exact).max() / np.abs(exact).max()) for name, y in found.items()}
+    errors = {
+        name: float(np.abs(y - exact).max() / np.abs(exact).max()) for name, y in found.items()
+    }
     return {name: error if np.isfinite(error) else None for name, error in errors.items()}
 
 
@@ -79,7 +83,9 @@ def run() -> list[Result]:
     problems, results = list(_problems()), []
     for count, problem in enumerate(problems, 1):
         label = f"[{count}/{len(problems)}] {problem.operation} {problem.x.dtype}"
-        print(label.ljust(40), end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+        print(
+            label.ljust(40), end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True
+        )
         results.append(measure(problem))
     print(" " * 40, end="\r", file=sys.stderr)
     return results
@@ -103,9 +109,16 @@ def table(results: list[Result]) -> str:
     rows, losses = [["operation", "type", "shape", "us", "GB/s", "error", *others]], []
     for result in results:
         seconds = result["seconds"]
-        errors = {name: "not finite" if e is None else f"{e:.0e}" for name, e in result["error"].items()}
+        errors = {
+            name: "not finite" if e is None else f"{e:.0e}" for name, e in result["error"].items()
+        }
         case = [result["operation"], result["dtype"], "x".join(map(str, result["shape"]))]
-        row = [*case, f"{seconds['armnorm'] * 1e6:.1f}", f"{result['gb_per_s']:.1f}", errors["armnorm"]]
+        row = [
+            *case,
+            f"{seconds['armnorm'] * 1e6:.1f}",
+            f"{result['gb_per_s']:.1f}",
+            errors["armnorm"],
+        ]
         for name in others:
             ratio = seconds.get(name, np.nan) / seconds["armnorm"]
             error = f" ({errors[name]})" if name in errors else ""

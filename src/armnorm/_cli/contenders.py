@@ -127,7 +127,9 @@ def with_onnxruntime(problem: Problem) -> Call | None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
     except Exception:  # its errors share no narrower base class
         return None
     return lambda: session.run(None, feeds)[0]
@@ -143,4 +145,6 @@ def peers(problem: Problem) -> dict[str, Call]:
 
 
 def as_array(result: Any) -> Array:
-    return np.asarray(result.double() if hasattr(result, "double") else result).astype(np.longdouble)
+    return np.asarray(result.double() if hasattr(result, "double") else result).astype(
+        np.longdouble
+    )

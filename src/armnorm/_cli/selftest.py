@@ -21,7 +21,11 @@ def _cases(dtype: type[np.floating]) -> Iterator[tuple[str, Array, Array]]:
         yield "layer_norm", armnorm.layer_norm(x + 3, weight, weight, eps=0), (z + 1) * weight
         yield "layer_norm far from 0", armnorm.layer_norm(x + 1000, eps=0), z
         yield "layer_norm near overflow", armnorm.layer_norm(large, eps=0), z
-        yield "layer_norm of a constant", armnorm.layer_norm(x * 0 + 0.1, None, weight), z * 0 + weight
+        yield (
+            "layer_norm of a constant",
+            armnorm.layer_norm(x * 0 + 0.1, None, weight),
+            z * 0 + weight,
+        )
         yield "layer_norm in columns", armnorm.layer_norm(columns, eps=0), z
         yield "rms_norm", armnorm.rms_norm(x, weight, eps=0), z * weight
         yield "lp_normalize", armnorm.lp_normalize(x), z / length**0.5

@@ -35,7 +35,7 @@ class Recipe(TypedDict):
     weight_offset: float
     eps_name: str
     settings: dict[str, Any]  # the other attributes that its forward reads, as they were
-    keeps_layout: bool  # whether its result has the input's memory order, or is contiguous
+    layout: str  # which memory orders of the input its result keeps: "none", "channels last", "any"
 
 
 class PatchedForward:
@@ -44,7 +44,11 @@ class PatchedForward:
     def __init__(self, module: Any, recipe: Recipe) -> None:
         self.module, self.recipe = module, recipe
         self.operation = _native.RMS_NORM if recipe["operation"] == "rms" else _native.LAYER_NORM
-        self.shape, self.groups, self.offset = recipe["shape"], recipe["groups"], recipe["weight_offset"]
+        self.shape, self.groups, self.offset = (
+            recipe["shape"],
+            recipe["groups"],
+            recipe["weight_offset"],
+        )
         self.eps_name, self.settings = recipe["eps_name"], tuple(recipe["settings"].items())
         self.has_weight, self.has_bias = map(recipe["parameters"].get, ("weight", "bias"))
         self.first_axis = -len(self.shape or (0,))
@@ -80,7 +84,13 @@ class PatchedForward:
 
     def normalize(self, x: Any) -> Any:
         """The result, or None if this input, or the module as it now is, needs the original."""
-        if type(x) is not Tensor or not x.is_cpu or x.layout is not strided or x.is_nested or x.is_neg():
+        if (
+            type(x) is not Tensor
+            or not x.is_cpu
+            or x.layout is not strided
+            or x.is_nested
+            or x.is_neg()
+        ):
             return None
         dtype, shape, state = x.dtype, x.shape, self.module.__dict__
         kind, recording = self.kinds.get(dtype), is_grad_enabled()
@@ -104,7 +114,7 @@ class PatchedForward:
             bias = state["_parameters"].get("bias")
             if not self._is_usable(bias, self.has_bias, dtype, recording):
                 return None
-        if self.offset:
+        if self.offset and weight is not None:
             weight, bias = weight.float() + self.offset, bias if bias is None else bias.float()
 
         size, address = x.numel(), x.data_ptr()
@@ -127,7 +137,18 @@ class PatchedForward:
         weight_address = 0 if weight is None else weight.data_ptr()
         bias_address = 0 if bias is None else bias.data_ptr()
         length = size // (blocks * rows)
-        done = dense_at(kind, address, weight_address, bias_address, y.data_ptr(), eps, blocks, rows, length, channels)
+        done = dense_at(
+            kind,
+            address,
+            weight_address,
+            bias_address,
+            y.data_ptr(),
+            eps,
+            blocks,
+            rows,
+            length,
+            channels,
+        )
         return y if done else None
 
     def _is_usable(self, parameter: Any, expected: bool, dtype: Any, recording: bool) -> Any:
@@ -145,9 +166,11 @@ class PatchedForward:
 
     def _normalize_strided(self, x: Any, weight: Any, bias: Any, eps: float) -> Any:
         """y gets the memory order that the original gives, since later views depend on it."""
-        keeps_layout = self.recipe["keeps_layout"]
-        if self.groups and x.ndim in _CHANNELS_LAST:
-            keeps_layout = x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim])
+        channels_last = x.is_contiguous(
+            memory_format=_CHANNELS_LAST.get(x.ndim, torch.contiguous_format)
+        )
+        layout = self.recipe["layout"]
+        keeps_layout = layout == "any" or (layout == "channels last" and channels_last)
         y = empty_like(x) if keeps_layout else x.new_empty(x.shape)
         if not (plan := self._plan(x, y)):
             if not (plan := self._plan(y, y)):

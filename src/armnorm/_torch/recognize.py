@@ -33,7 +33,9 @@ class Unrecognized(Exception):
 def looks_like_a_norm(module: Any) -> bool:
     """Whether a module is worth testing, and worth a mention if it fails."""
     if any("norm" in kind.__name__.lower() for kind in type(module).__mro__):
-        return isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.GroupNorm) or not _holds_norms(module)
+        return isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.GroupNorm) or not _holds_norms(
+            module
+        )
     return not list(module.children()) and any(name in vars(module) for name in _EPS_NAMES)
 
 
@@ -51,7 +53,9 @@ def recognize(module: Any) -> Recipe:
         raise Unrecognized("its forward takes more than the one input")
 
     words = _words(type(module), forward, set())
-    settings = {w: vars(module)[w] for w in words if isinstance(vars(module).get(w, ...), _PLAIN_VALUES)}
+    settings = {
+        w: vars(module)[w] for w in words if isinstance(vars(module).get(w, ...), _PLAIN_VALUES)
+    }
     if strange := sorted(words - _ARITHMETIC - set(settings)):
         raise Unrecognized(f"its forward is more than a plain norm: it uses {', '.join(strange)}")
     eps_names = [name for name in _EPS_NAMES if name in settings]
@@ -59,9 +63,13 @@ def recognize(module: Any) -> Recipe:
         raise Unrecognized(f"it does not keep one eps in an attribute ({', '.join(_EPS_NAMES)})")
     del settings[eps_names[0]]
 
-    parameters = {name: module._parameters.get(name) for name in ("weight", "bias") if name in words}
+    parameters: dict[str, Any] = {
+        name: module._parameters.get(name) for name in ("weight", "bias") if name in words
+    }
     for name, value in parameters.items():
-        if getattr(module, name, None) is not value or not (value is None or type(value) is nn.Parameter):
+        if getattr(module, name, None) is not value or not (
+            value is None or type(value) is nn.Parameter
+        ):
             raise Unrecognized(f"its {name} is not a plain parameter")
     for recipe in _candidates(parameters, settings, eps_names[0]):
         if _agrees(module, recipe):
@@ -93,7 +101,7 @@ def _candidates(parameters: dict[str, Any], settings: dict[str, Any], eps: str) 
     groups = settings.get("num_groups", 0)
     for operation in ["group"] if groups else ["layer", "rms"]:
         for offset in (0.0, 1.0) if "weight" in present else (0.0,):  # Gemma scales by 1 + weight
-            for keeps_layout in (False, True):
+            for layout in ("none", "channels last", "any"):
                 yield Recipe(
                     operation=operation,
                     shape=shape,
@@ -102,7 +110,7 @@ def _candidates(parameters: dict[str, Any], settings: dict[str, Any], eps: str) 
                     weight_offset=offset,
                     eps_name=eps,
                     settings=settings,
-                    keeps_layout=keeps_layout,
+                    layout=layout,
                 )
 
 
@@ -123,13 +131,15 @@ def _probes(recipe: Recipe, random: Callable[..., Any]) -> Iterator[Any]:
     if recipe["groups"]:
         (channels,) = recipe["shape"] or (2 * recipe["groups"],)
         yield random(2, channels, 7) * 0.01
-        yield random(2, channels, 3, 5) * 3 + 2
+        yield (random(2, channels, 3, 5) * 3 + 2).to(memory_format=torch.channels_last)
     else:
         row = recipe["shape"] or (24,)
         yield random(*row) * 3 + 2
         yield random(2, *row) * 0.002
         yield (random(2, 3, *row) * 3 + 2).transpose(0, 1)
         yield random(2, 1, 2, *row) * 20
+        if len(row) < 4:
+            yield random(*(2, 3, 2)[len(row) - 1 :], *row).to(memory_format=torch.channels_last)
 
 
 def _agrees(module: Any, recipe: Recipe) -> bool:

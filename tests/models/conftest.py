@@ -1,0 +1,31 @@
+import sys
+
+import pytest
+import torch
+
+from support import ROOT
+
+sys.path += [str(ROOT), str(ROOT / "examples")]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:  # torch and transformers warn of their own deprecations
+        item.add_marker(pytest.mark.filterwarnings("ignore"))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """Grows by one whenever a patched module reaches the C kernels."""
+    from armnorm import _native
+    from armnorm._torch import forward
+
+    calls = []
+    for module, name in [(forward, "dense_at"), (_native, "run")]:
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real: (calls.append(a), real(*a))[1])
+    return calls

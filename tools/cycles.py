@@ -1,0 +1,87 @@
+"""Modelled cycles for marked regions of an emulated AArch64 Python program.
+
+QEMU records the instructions that each region really executes (trace_plugin.c), and llvm-mca runs
+them in order through its pipeline model of each core. The program prints `region: LABEL` before
+each one, and brackets it with close(0x7ACE01) and close(0x7ACE02).
+docs/performance.md says where the model misleads.
+"""
+
+import array
+import os
+import re
+import shlex
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools import emulate
+from tools.system import Argument, debian_root, output, program_in, run
+from tools.targets import TARGETS
+
+CORES = ["cortex-a53", "cortex-a55", "cortex-a72", "neoverse-n1", "neoverse-v2"]
+Figures = dict[str, int]  # "instructions", and each core's cycles
+
+# llvm-mca does not follow control flow: calls become plain jumps, and system calls go.
+_REWRITES = [
+    (r"^bl\s", "b "),
+    (r"^blr\s", "br "),
+    (r"^ret\b.*", "br x30"),
+    (r"^(svc|bti|paciasp|autiasp|hint)\b.*", "nop"),
+]
+
+
+def _program(path: str) -> list[Argument]:
+    """The plugin is written for QEMU 7.2, and the peers were measured with LLVM 22's models."""
+    return program_in(debian_root("model", "bookworm", None, ["qemu-user", "llvm-22"]), path)
+
+
+def _llvm(tool: str, text: str, *options: str) -> str:
+    return output(*_program(f"usr/lib/llvm-22/bin/{tool}"), "-mattr=+all", *options, input=text)
+
+
+def _trace(arguments: list[Argument], folder: Path) -> list[str]:
+    """Leave one trace for each region in the folder, and return the regions' labels."""
+    plugin = folder / "plugin.so"
+    run("cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("trace_plugin.c"), "-o", plugin)
+    environment = {
+        "QEMU": shlex.join(map(str, _program("usr/bin/qemu-aarch64"))),
+        "QEMU_PLUGIN": f"{plugin},out={folder}",
+        "QEMU_CPU": "cortex-a72",
+        "PYTHONHASHSEED": "0",
+    }
+    printed = output(emulate.python(TARGETS["aarch64"]), *arguments, env=environment)
+    return re.findall(r"(?m)^region: (.*)", printed)
+
+
+def _disassemble(trace: Path) -> list[str]:
+    words = array.array("I", trace.read_bytes())
+    distinct = sorted(set(words))
+    encoded = "\n".join(" ".join(map(hex, word.to_bytes(4, "little"))) for word in distinct)
+    listing = _llvm("llvm-mc", encoded, "--disassemble", "-triple=aarch64")
+    lines = [line for line in map(str.strip, listing.splitlines()) if line[:1].isalpha()]
+    for pattern, replacement in _REWRITES:
+        lines = [re.sub(pattern, replacement, line) for line in lines]
+    text = dict(zip(distinct, lines, strict=True))
+    return [text[word] for word in words]
+
+
+def _model(trace: Path) -> Figures:
+    assembly = _disassemble(trace)
+    figures = {"instructions": len(assembly)}
+    for core in CORES:
+        options = f"-mtriple=aarch64 -mcpu={core} -iterations=1 -all-views=false -summary-view"
+        report = _llvm("llvm-mca", "\n".join(assembly), *options.split())
+        figures[core] = int(re.findall(r"Total Cycles:\s+(\d+)", report)[0])
+    return figures
+
+
+def measure(*arguments: Argument) -> dict[str, Figures]:
+    """Run the emulated Python with these arguments. Returns the figures of each region."""
+    with tempfile.TemporaryDirectory() as name:
+        labels = _trace(list(arguments), Path(name))
+        traces = sorted(Path(name).glob("*.bin"), key=lambda path: int(path.stem))
+        if not traces or len(set(labels)) != len(traces):
+            sys.exit(f"{len(traces)} regions were recorded, under {len(set(labels))} labels")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return dict(zip(labels, pool.map(_model, traces), strict=True))

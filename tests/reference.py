@@ -1,9 +1,11 @@
 """The exact results in NumPy, and the contract's bound. It shares no code with armnorm.
 
 It computes in double for the narrower types and in long double for float64. Where long double is
-only a double (32-bit ARM, macOS) its own error is about 2 of the bound's 32 units.
+only a double (32-bit ARM, macOS) its own error is about 2 of the bound's 32 units. It makes few
+NumPy calls on ordinary input, because under QEMU they are most of the suite's time.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +17,12 @@ FORMATS = {
     "float32": (23, -126, float(np.finfo(np.float32).max)),
     "float64": (52, -1022, float(np.finfo(np.float64).max)),
 }
+LONG_DOUBLE_IS_DOUBLE = np.finfo(np.longdouble).nmant == 52
 
 
 class Exact(NamedTuple):
     z: np.ndarray
+    rms: np.ndarray  # of z
     mean: np.ndarray
     std: np.ndarray
     variance: np.ndarray
@@ -37,48 +41,46 @@ def units(x):
 
 
 def widened(array, like):
-    return (
-        np.asarray(array)
-        .astype(np.float64)
-        .astype(np.longdouble if type_name(like) == "float64" else np.float64)
-    )
+    wide = np.asarray(array).astype(np.float64, order="C")
+    return wide.astype(np.longdouble) if type_name(like) == "float64" else wide
 
 
 def total(values, axes):
     """A pairwise sum, which NumPy's is only along a contiguous axis."""
-    last = np.moveaxis(values, axes, range(-len(axes), 0))
-    rows = np.ascontiguousarray(last).reshape((*last.shape[: values.ndim - len(axes)], -1))
-    return np.expand_dims(rows.sum(-1), axes)
-
-
-def as_axes(axis, ndim):
-    return tuple(sorted(a % ndim for a in (axis if isinstance(axis, tuple) else (axis,))))
+    if axes == (values.ndim - 1,):
+        return np.add.reduce(values, -1, keepdims=True)
+    others = tuple(axis for axis in range(values.ndim) if axis not in axes)
+    kept = [1 if axis in axes else size for axis, size in enumerate(values.shape)]
+    rows = values.transpose(others + axes).copy().reshape(math.prod(kept), -1)
+    return np.add.reduce(rows, -1).reshape(kept)
 
 
 @np.errstate(all="ignore")
 def exact(kind, x, axis=-1, eps=1e-5):
-    """kind is "layer", "rms", "l1" or "l2". Rows are scaled, so that nothing overflows."""
-    axes, d = as_axes(axis, x.ndim), widened(x, x)
-    count = np.prod([x.shape[a] for a in axes], dtype=int)
-    peak = np.abs(d).max(axes, keepdims=True)
-    power = np.frexp(peak)[1]
-    d = np.where(np.isfinite(peak), np.ldexp(d, -power), np.nan)
-    mean = np.zeros_like(peak)
-    for _ in range(3 if kind == "layer" else 0):  # each round removes what the last one rounded off
+    """kind is "layer", "rms", "l1" or "l2"."""
+    axes = tuple(sorted(a % x.ndim for a in (axis if isinstance(axis, tuple) else (axis,))))
+    count, lp, d = math.prod(x.shape[a] for a in axes), kind in ("l1", "l2"), widened(x, x)
+    least = d.dtype.type(eps) if lp else np.sqrt(d.dtype.type(eps))  # the divisor of a flat row
+    power = common = 0
+    if LONG_DOUBLE_IS_DOUBLE and type_name(x) == "float64":  # no room for squares: rescale
+        power = np.frexp(np.abs(d).max(axes, keepdims=True))[1]
+        common = np.maximum(power, np.frexp(least)[1]) if eps else power
+        d = np.ldexp(d, -power)
+
+    mean = d.dtype.type(0)
+    for _ in range(2 if kind == "layer" else 0):  # the second removes what the first rounded off
         shift = total(d, axes) / count
         d, mean = d - shift, mean + shift
-    if kind == "layer":
-        d = np.where(d.max(axes, keepdims=True) == d.min(axes, keepdims=True), 0, d)
-
     squares = total(d * d, axes)
+    squares = squares + squares * 0  # a row that holds Inf is a row of NaN
     std = np.sqrt(squares / count)
-    spread = {"l1": total(np.abs(d), axes), "l2": np.sqrt(squares)}.get(kind, std)
-    least = d.dtype.type(eps) if kind in ("l1", "l2") else np.sqrt(d.dtype.type(eps))
-    common = np.maximum(power, np.frexp(least)[1]) if eps else power
-    combine = np.maximum if kind in ("l1", "l2") else np.hypot
+    spread = total(np.abs(d), axes) + 0 * std if kind == "l1" else np.sqrt(squares) if lp else std
+    combine = np.maximum if lp else np.hypot
     divisor = combine(np.ldexp(spread, power - common), np.ldexp(least, -common))
+    divisor[std == 0] = 1
     return Exact(
-        z=np.where(d == 0, 0, np.ldexp(d / divisor, power - common)),
+        z=d / divisor if common is power else np.ldexp(d / divisor, power - common),
+        rms=np.ldexp(std / divisor, power - common),
         mean=np.ldexp(mean, power),
         std=np.ldexp(std, power),
         variance=np.ldexp(squares / count, 2 * power),
@@ -87,17 +89,20 @@ def exact(kind, x, axis=-1, eps=1e-5):
     )
 
 
-def excess(found, wanted, may_overflow=False):
-    """The error beyond half a unit in the last place of found's type. It is 0 for a NaN that is
-    wanted, and for the Inf that stands for a value beyond the type's range."""
+def excess(found, wanted, may_overflow=lambda: False):
+    """The error beyond half a unit in the last place of found's type. It is 0 or less for a NaN
+    that is wanted, and for the Inf that stands for a value beyond the type's range."""
     bits, lowest, largest = FORMATS[type_name(found)]
-    found = found.astype(np.float64).astype(wanted.dtype)
-    exponent = np.maximum(np.frexp(wanted)[1] - 1, lowest)
-    half_ulp = np.ldexp(wanted.dtype.type(1), np.where(wanted == 0, lowest, exponent) - bits) / 2
-    beyond = np.sign(found) * wanted >= largest  # an Inf counts as the largest value, or as right
-    error = np.abs(np.clip(found, -largest, largest) - wanted) - half_ulp
-    excused = (np.isinf(found) & (beyond | may_overflow)) | (np.isnan(found) & np.isnan(wanted))
-    return np.where(excused, 0, np.where(np.isnan(error), np.inf, np.maximum(error, 0)))
+    found = found.astype(np.float64)
+    binade = (np.abs(found).view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
+    half_ulp = np.maximum(binade, 2.0**lowest).astype(wanted.dtype) * 2.0 ** -(bits + 1)
+    error = np.abs(found - wanted) - half_ulp
+    if np.isfinite(found).all() and np.isfinite(error).all():
+        return error
+    # An Inf counts as the largest value, or as right if what is wanted is at least that.
+    short = np.where(may_overflow(), 0, largest - np.sign(found) * wanted)
+    error = np.where(np.isinf(found), short, error)
+    return np.where(np.isnan(found) & np.isnan(wanted), 0, np.where(np.isnan(error), np.inf, error))
 
 
 @np.errstate(all="ignore")
@@ -106,15 +111,13 @@ def error_units(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5):
     assert y.shape == x.shape
     if not x.size:
         return 0.0
-    e, t = units(x)
-    z, axes = exact(kind, x, axis, eps).z, as_axes(axis, x.ndim)
+    (e, t), right = units(x), exact(kind, x, axis, eps)
     w, b = widened(1 if weight is None else weight, x), widened(0 if bias is None else bias, x)
-    peak = np.abs(z).max(axes, keepdims=True)
-    rms = peak * np.sqrt(np.mean((z / np.where(peak > 0, peak, 1)) ** 2, axes, keepdims=True))
-    overflows = np.abs(z * w) > FORMATS["float64" if e < 1e-10 else "float32"][2]
-    error = excess(y, z * w + b, overflows)
-    ratio = error / (np.abs(w) * (np.abs(z) + rms + t) + np.abs(b) + t) / e
-    return float(np.where(error == 0, 0, np.where(np.isnan(ratio), np.inf, ratio)).max())
+    scaled, largest = right.z * w, FORMATS["float64" if e < 1e-10 else "float32"][2]
+    error = excess(y, scaled + b, lambda: np.abs(scaled) > largest)
+    ratios = error / (np.abs(w) * (np.abs(right.z) + (right.rms + t)) + (np.abs(b) + t))
+    worst = float(ratios.max(where=error > 0, initial=0)) / e
+    return math.inf if math.isnan(worst) else worst
 
 
 def assert_within_bound(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5, factor=32):
@@ -125,14 +128,12 @@ def assert_within_bound(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5, f
 @np.errstate(all="ignore")
 def assert_statistics(kind, x, axis=-1, eps=1e-5, **found):
     """Checks those of mean, variance, inv_std and norm that are given."""
-    e, t = units(x)
-    right = exact(kind, x, axis, eps)
+    (e, t), right = units(x), exact(kind, x, axis, eps)
     for name, values in found.items():
         wanted = getattr(right, name)
         assert values.dtype == (np.float64 if type_name(x) == "float64" else np.float32)
-        allowed = (
-            32 * e * np.abs(wanted) + 32 * e * right.std if name == "mean" else 64 * e * wanted
-        )
+        size = np.abs(wanted) / 2 + right.std / 2 if name == "mean" else wanted
         error = excess(values.reshape(wanted.shape), wanted)
         # No subnormal can be relatively accurate: there, one step is allowed.
-        assert np.all((error == 0) | (error <= allowed + e * t)), f"{name} of {x.dtype} {x.shape}"
+        within = (error <= 0) | ((error <= 64 * e * size + e * t) & np.isfinite(error))
+        assert within.all(), f"{name} of {x.dtype} {x.shape}"

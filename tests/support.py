@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import textwrap
@@ -150,3 +151,14 @@ def run_script(code, **environment):
     done = python("-c", textwrap.dedent(code), **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def run_examples(page, needs=None):
+    """Run a page's Python blocks in one namespace: the plain ones, and those marked with `needs`.
+    Returns how many of the kind asked for there were."""
+    blocks = re.findall(r"(?s)(?:<!-- needs (\w+) -->\n)?```python\n(.*?)```", page.read_text())
+    namespace = {}
+    for wanted, code in blocks:
+        if wanted in ("", needs):
+            exec(compile(code, str(page), "exec"), namespace)
+    return sum(wanted == (needs or "") for wanted, _ in blocks)

@@ -23,7 +23,7 @@ def build(target: Target | None) -> Path:
     macos = target.is_macos if target else sys.platform == "darwin"
     shared = "libarmnorm.dylib" if macos else "libarmnorm.so"
     naming = f"-Wl,-install_name,@rpath/{shared}" if macos else f"-Wl,-soname,{shared}"
-    compiler.link(folder / shared, "-shared", naming, *objects)
+    compiler.link(folder / shared, "-shared", "-O2", naming, *objects)
     run(*((*ZIG, "ar") if target else ("ar",)), "rcs", folder / "libarmnorm.a", *objects)
     shutil.copy(CSRC / "armnorm.h", folder)
     return folder

@@ -31,7 +31,7 @@ def _python_headers(target: Target) -> Path:
 def build(target: Target) -> Path:
     (sdist,) = DIST.glob("armnorm-*.tar.gz")
     compiler = shlex.join(cross_command(target))
-    linking = "-undefined dynamic_lookup" if target.is_macos else "-s"
+    linking = "-undefined dynamic_lookup" if target.is_macos else "-s -Wl,--gc-sections"
     environment = {
         "CC": compiler,
         "CFLAGS": f"-DNDEBUG -I{shlex.quote(str(_python_headers(target)))}",

@@ -21,7 +21,7 @@ from transformers.models.t5.modeling_t5 import T5LayerNorm
 import armnorm
 from armnorm.torch import patch, unpatch
 
-from support import ROOT
+from support import ROOT, run_examples
 
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
@@ -333,5 +333,6 @@ def test_flush_to_zero_gives_the_same_bits_on_two_threads():
     assert not np.any(results)
 
 
-def test_docstrings():
+def test_docs():
     assert doctest.testmod(armnorm.torch) == (0, 5)
+    assert run_examples(ROOT / "docs/pytorch.md")

@@ -102,9 +102,10 @@ test-slow: $(STAMPS)/installed $(STAMPS)/checkers
 test-models: $(STAMPS)/torch $(STAMPS)/wheel-aarch64
 	$(TORCH_BIN)/python -m pytest -q tests/models
 
+# The C tests and the last self-test cover this target's scalar backend.
 test-armv7l: $(STAMPS)/wheel-armv7l
 	$(BIN)/python -m tools.c_tests armv7l
-	$(EMULATE) armv7l -m pytest -q -n 2 --expect-backend=neon --without=dask,ml_dtypes,onnx
+	$(EMULATE) armv7l -m pytest -q -n 2 --expect-backend=neon --without=dask,ml_dtypes,onnx -k 'not scalar'
 	QEMU_CPU=cortex-a9 $(EMULATE) armv7l -m armnorm
 	QEMU_CPU=cortex-a9,neon=off $(EMULATE) armv7l -m armnorm | tools/expect 'backend: *scalar'
 

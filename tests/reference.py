@@ -68,7 +68,8 @@ def exact(kind, x, axis=-1, eps=1e-5):
         d = np.ldexp(d, -power)
 
     mean = d.dtype.type(0)
-    for _ in range(2 if kind == "layer" else 0):  # the second removes what the first rounded off
+    rounds = 2 + LONG_DOUBLE_IS_DOUBLE  # each removes what the one before rounded off
+    for _ in range(rounds if kind == "layer" else 0):
         shift = total(d, axes) / count
         d, mean = d - shift, mean + shift
     squares = total(d * d, axes)

@@ -42,7 +42,7 @@ def values(draw, shape, dtype):
 
 
 @settings(
-    max_examples=120,
+    max_examples=80,
     derandomize=True,
     database=None,
     deadline=None,

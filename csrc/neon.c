@@ -79,10 +79,11 @@ INLINE void sum_steps(unsigned form, enum element type, size_t rows, size_t step
                       struct summing *at) {
     size_t per_turn = rows == GROUP ? 1 : 2;
     size_t at_once = rows == 1 ? 2 : 1; /* two rows' accumulators leave registers for one step */
+    size_t parts = per_turn / at_once;
     accumulate(form, type, rows, 1, STEP, true, at);
     if (--steps % per_turn) accumulate(form, type, rows, 1, STEP, false, at);
     for (size_t turns = steps / per_turn; turns; turns--)
-        EACH(part, per_turn / at_once) accumulate(form, type, rows, at_once, STEP, false, at);
+        EACH(part, parts) accumulate(form, type, rows, at_once, STEP, false, at);
 
     fold(form, rows, at, 0, 1);
     fold(form, rows, at, 2, 3);
@@ -165,6 +166,7 @@ INLINE void transform(unsigned form, enum element type, size_t rows, size_t widt
         z[i][k] = in_order(vmulq_n_f32(z[i][k], at->factors[(first + i) % rows]));
     EACH_VECTOR(i, slots, k, width)
         z[i][k] = in_order(affine(form, z[i][k], weight[i / rows][k], bias[i][k]));
+    narrow_steps(type, width, slots, z);
 }
 
 /* One turn of the apply loop: `steps` steps of `width` columns in each row. The rows share one load

@@ -25,7 +25,8 @@ INLINE vec in_order(vec v) {
     return v;
 }
 
-/* `width` is STEP, LANES or 1. The narrower two fill v[0] alone. */
+/* `width` is STEP, LANES or 1. The narrower two fill v[0] alone.
+ * A whole 16-bit step is moved packed, in v[0] and v[2]. */
 INLINE void load_step(enum element type, const char *from, size_t width, step v) {
     const uint8_t *bytes = (const uint8_t *)from;
     if (width != STEP) {
@@ -56,6 +57,22 @@ INLINE void widen_step(enum element type, size_t width, step v) {
     }
 }
 
+/* The reverse, for several steps. The high halves go second, since each waits for its low half. */
+INLINE void narrow_steps(enum element type, size_t width, size_t slots, step v[]) {
+    if (width != STEP || type == FLOAT32) return;
+    uint16x4_t low[UNROLL][2];
+    EACH(i, slots)
+        EACH(k, 2) {
+            low[i][k] = narrow(type, v[i][2 * k]);
+            __asm__ volatile("" : : "w"(low[i][k]));
+        }
+    EACH(i, slots)
+        EACH(k, 2) {
+            uint16x8_t halves = vcombine_u16(low[i][k], narrow(type, v[i][2 * k + 1]));
+            v[i][2 * k] = in_order(vreinterpretq_f32_u16(halves));
+        }
+}
+
 INLINE void store_step(enum element type, char *to, size_t width, const step v) {
     uint8_t *bytes = (uint8_t *)to;
     if (width != STEP) {
@@ -66,10 +83,7 @@ INLINE void store_step(enum element type, char *to, size_t width, const step v) 
         vst1q_u8_x4(bytes, stored);
     } else {
         uint8x16x2_t stored;
-        EACH(k, 2) {
-            uint16x8_t halves = vcombine_u16(narrow(type, v[2 * k]), narrow(type, v[2 * k + 1]));
-            stored.val[k] = vreinterpretq_u8_u16(halves);
-        }
+        EACH(k, 2) stored.val[k] = vreinterpretq_u8_f32(v[2 * k]);
         vst1q_u8_x2(bytes, stored);
     }
 }

@@ -11,8 +11,15 @@
 #define TARGET
 #endif
 
-/* Constant arguments of an INLINE function specialise it; a PASS is compiled once, and called. */
+/* Constant arguments of an INLINE function specialise it; a PASS is compiled once, and called.
+ * Under a sanitizer gcc takes minutes over the specialised copies, so there they are left out. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE TARGET static inline
+#define UNROLLED
+#else
 #define INLINE TARGET static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define PASS TARGET static __attribute__((noinline, unused))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 

@@ -58,7 +58,8 @@ INLINE void recentre(const struct job *job, size_t first, size_t rows, size_t ro
 
     struct verdict around = judge(LAYER_NORM, *sums, BATCH_ROWS, per_element, (real)job->eps);
     struct verdict verdict = around;
-    verdict.mean += load_rows(centres);
+    verdict.mean =
+        choose(was_trusted, around.mean, around.mean + load_rows(centres)); /* keeps -0 */
     verdict.trusted &= is_near_zero(verdict.mean, verdict.spread);
     keep(job, first, rows, row, verdict, statistics);
     if (all_rows(verdict.trusted)) return;

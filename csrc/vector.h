@@ -20,7 +20,7 @@ enum {
 };
 
 /* A loop with a constant count that must leave no trace, so that its arrays live in registers. */
-#define EACH(index, count) _Pragma("GCC unroll 16") for (size_t index = 0; index < (count); index++)
+#define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
 
 /* Covers columns `from` to `to` with step(column, width, ...), the width a constant: `widest`
  * while that fits, then single vectors, then single elements. No step reaches past the end. */

@@ -64,8 +64,10 @@ def test_refusals():
         layer(normal(8), np.broadcast_to(normal(8), 8))
     with pytest.raises(ValueError, match="out has shape"):
         layer(normal(8), normal(7))
-    with pytest.raises(TypeError, match="complex"):
-        layer(normal(8, complex))
+    layer(normal(8, float))
+    for name in ("complex128", "longdouble"):
+        with pytest.raises(TypeError, match=name):
+            layer(normal(8, name))
     with pytest.raises(ValueError, match=r"bias has shape \(7,\)"):
         armnorm.LayerNorm(normal(8), normal(7))
     with pytest.raises(ValueError, match=r"weight has shape \(\)"):

@@ -17,6 +17,7 @@ CASES = {
     "swapped": lambda x, y: armnorm.rms_norm(x.view(">f2"), out=y),
     "integers": lambda x, y: armnorm.rms_norm(x.view("i2"), out=y),
     "columns": lambda x, y: armnorm.lp_normalize(x, axis=0, out=x),
+    "swapped columns in place": lambda x, y: armnorm.lp_normalize(x.view(">f2"), axis=0, out=x),
     "add": lambda x, y: armnorm.add_rms_norm(x[:, ::-1], x[:, ::-1], out=y, sum_out=x[:, ::-1]),
 }
 

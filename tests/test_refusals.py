@@ -33,6 +33,7 @@ def refused(error, match, function, *arguments, **options):
 
 @every_operation
 def test_types(operation):
+    run(operation, X.astype(float), X[0].astype(float))  # on ARMv7 its dtype equals longdouble
     for name, bad in BAD_ARRAYS.items():
         refused(TypeError, f"^x .*{name}", run, operation, bad)
         if OPERATIONS[operation][1]:
@@ -80,12 +81,17 @@ def test_axes(function):
             axis=axis,
         )
     refused(AxisError, "twice", function, X, axis=(1, -1))
-    for axis in (-1.0, None, "1", True):
+    for axis in (-1.0, None, "1", True, np.array([0, 1])):
         refused(TypeError, "axis must be an integer", function, X, axis=axis)
     for x in (3.0, np.float32(3), np.array(3.0)):
         refused(AxisError, "x is 0-d", function, x)
     refused(ValueError, "x must be a rectangular array", function, [[1, 2], [3]])
+    refused(TypeError, "x is a masked array", function, list(BAD_ARRAYS["masked"]))
     refused(TypeError, "out is a list", function, X, out=X.tolist())
+
+
+def test_minus_zero_is_an_eps_of_zero():
+    assert armnorm.layer_norm(np.ones(3), eps=-0.0, return_stats=True)[2] == np.inf
 
 
 def test_parameter_shapes():
@@ -112,7 +118,7 @@ def test_matrix_norm_row():
 
 
 def test_p():
-    for p in (0, 3, 1.5, np.inf, "2", None, True, [1]):
+    for p in (0, 3, 1.5, np.inf, "2", None, True, np.True_, 2 + 0j, [1]):
         refused(ValueError, "p must be 1 or 2", armnorm.lp_normalize, X, p)
 
 

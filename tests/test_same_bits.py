@@ -41,6 +41,12 @@ def test_batch_position_neighbours_and_address(operation, dtype):
         assert_same_bits(run(operation, *moved, out=misaligned(x, 3)), alone)
 
 
+def test_a_neighbour_does_not_change_the_sign_of_a_zero():
+    x = np.zeros((2, 64), np.float32)
+    x[0, [0, 1, 2, 8]] = 1, -1e-45, -0.0, -1  # its mean is -0, and the flat row takes step 2
+    assert_same_bits(armnorm.layer_norm(x)[:1], armnorm.layer_norm(x[:1]))
+
+
 def test_statistics_do_not_depend_on_the_batch(dtype):
     for length in (8, 53):
         x = hard_rows(length, dtype)

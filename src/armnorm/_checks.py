@@ -4,6 +4,7 @@ import array
 import math
 import operator
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ def _is_lazy(value: object) -> bool:
 
 
 def _refuse_special_arrays(name: str, value: object) -> None:
+    if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
+        for part in value:
+            _refuse_special_arrays(name, part)
     if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, whose mask would be ignored; "
@@ -62,9 +66,10 @@ def input_array(value: object, name: str = "x") -> Array:
 
 
 def integer(name: str, value: Any, wanted: str = "an integer") -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be {wanted}, not {value!r}")
-    return operator.index(value)
+    if not isinstance(value, bool | np.bool_):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{name} must be {wanted}, not {value!r}")
 
 
 def one_axis(axis: int, ndim: int, name: str = "axis") -> int:
@@ -97,7 +102,7 @@ def eps(value: Any, name: str = "eps") -> float:
     number = float(value)
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and not negative, not {value!r}")
-    return number
+    return abs(number)  # not -0.0
 
 
 def epsilon(value: Any) -> float:
@@ -109,7 +114,7 @@ def epsilon(value: Any) -> float:
 
 
 def norm_order(p: Any) -> int:
-    if isinstance(p, bool) or np.ndim(p) or p not in (1, 2):
+    if np.asarray(p).dtype.kind not in "iuf" or np.ndim(p) or p not in (1, 2):
         raise ValueError(f"p must be 1 or 2, not {p!r}")
     return int(p)
 

@@ -12,22 +12,24 @@ from typing import Any, NamedTuple
 from numpy import empty, ndarray
 
 from armnorm import _native
-from armnorm._layout import TILE_BYTES, Shape, make_plan, slowest_first
+from armnorm._layout import TILE_BYTES, Shape, make_plan, slowest_first, split_channels
 from armnorm._native import BYTES, NULL, Pointer, dense, pointer
-from armnorm._types import FLOAT32, FLOAT64, Array, DType
+from armnorm._types import FLOAT32, FLOAT64, Array, ByType, DType
 
 
-class _Kinds(dict[DType, dict[DType, int]]):
-    """By x's type, and then by the parameters' type, the `kind` of a dense call."""
+def _kinds(x_type: DType) -> ByType[int]:
+    def kind(parameter_type: DType) -> int:
+        if not all(map(_native.is_native, (x_type, parameter_type))) or parameter_type not in (
+            x_type,
+            FLOAT32,
+        ):
+            raise KeyError(parameter_type)
+        return _native.dense_kind(x_type.name, parameter_type.name)
 
-    def __missing__(self, x_type: DType) -> dict[DType, int]:
-        if not _native.is_native(x_type):
-            return {}
-        self[x_type] = {p: _native.dense_kind(x_type.name, p.name) for p in (x_type, FLOAT32)}
-        return self[x_type]
+    return ByType(kind)
 
 
-KINDS = _Kinds()
+KINDS = ByType(_kinds)  # by x's type and then the parameters': the `kind` of a dense call
 
 
 def normalize(
@@ -37,7 +39,7 @@ def normalize(
     bias: Any,
     eps: Any,
     out: Any,
-    kernel: Any = dense,
+    kernel: Any = None,
     extra: tuple[Pointer, ...] = (),
     row: Shape | None = None,
 ) -> Array | None:
@@ -73,7 +75,7 @@ def normalize(
             return None
     except (LookupError, ValueError, ZeroDivisionError):
         return None
-    if extra:
+    if kernel:
         done = kernel(kind + operation, source, weight, bias, target, eps, rows, length, *extra)
     else:
         done = dense(kind + operation, source, weight, bias, target, eps, rows, length)
@@ -105,9 +107,7 @@ def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -
 
     row, axes = (shape[axis],), tuple[int, ...]([axis % len(shape)])
     if groups:
-        channels = shape[1] // groups
-        shape = (shape[0], groups, channels, *shape[2:])
-        strides = (strides[0], channels * strides[1], *strides[1:])
+        shape, strides = split_channels(shape, strides, groups)
         axes = tuple(range(2, len(shape)))
     plan = make_plan(shape, axes, groups > 0, (strides, strides), (size, size))
     if not _native.can_run(plan) or (
@@ -128,11 +128,10 @@ def along_axis(
     if geometry is None:
         if out is not None or x.flags.forc or x.nbytes > TILE_BYTES or 0 in x.strides:
             return None
-        x = out = x.copy("K")  # it fits one tile, which then serves as the result
-        if axis == -1 and x.flags.c_contiguous:
-            return normalize(operation, x, weight, bias, eps, out)
-        if (geometry := _geometry(x.shape, x.strides, x.itemsize, axis, groups)) is None:
-            return None
+        tile = x.copy("K")  # x fits one tile, which can then serve as the result
+        if axis == -1 and tile.flags.c_contiguous:
+            return normalize(operation, tile, weight, bias, eps, tile)
+        return along_axis(operation, tile, axis, groups, weight, bias, eps, tile)
     order, back, extra, row = geometry
     if out is not None and (type(out) is not ndarray or out.ndim != x.ndim):
         return None
@@ -140,7 +139,9 @@ def along_axis(
     y = normalize(
         operation, x.transpose(order), weight, bias, eps, target, _native.dense_shaped, extra, row
     )
-    return None if y is None else y.transpose(back) if out is None else out
+    if y is None:
+        return None
+    return y.transpose(back) if out is None else out
 
 
 def add_and_normalize(
@@ -149,7 +150,7 @@ def add_and_normalize(
     if type(x) is not ndarray or type(residual) is not ndarray or not x.flags.c_contiguous:
         return None
     shape, x_type = x.shape, x.dtype
-    if residual.shape != shape or residual.dtype != x_type or not KINDS[x_type]:
+    if residual.shape != shape or residual.dtype != x_type or not _native.is_native(x_type):
         return None
     if total is None:
         total = empty(shape, x_type)

@@ -91,8 +91,8 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
     """A tile of long columns is one element wide, and gathering it would read all of x. So where
     y lies in columns as x does, x is gathered straight into y and normalised there."""
     x, y, *others = call.arrays
-    if others or y.dtype != float_type(x.dtype):
-        return None
+    if others or y.dtype != float_type(x.dtype) or np.may_share_memory(x, y):
+        return None  # between arrays whose bounds overlap, NumPy copies through a whole temporary
     plan = _plan(call, (y, y))
     fastest = _layout.slowest_first(range(x.ndim), x.shape, x.strides)[-1]
     return plan if plan and plan.columns and fastest not in call.axes[call.grouped :] else None
@@ -134,6 +134,7 @@ def _run_tiles(call: Call, real: DType) -> None:
     )
     types = [float_type(array.dtype) for array in call.arrays]
     in_one_buffer = len(types) == 2 and types[0] == types[1]
+    # The short way costs a tenth of _run_tile, which would eat what tiles gain over a whole copy.
     simple = (
         in_one_buffer
         and len(call.axes) == 1

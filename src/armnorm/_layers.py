@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from armnorm import _checks, _native
 from armnorm._native import BYTES, NULL, Pointer, dense, pointer
 from armnorm._operations import over_axes
-from armnorm._types import FLOAT64, Array, DType, compute_type, in_float32
+from armnorm._types import FLOAT64, Array, ByType, DType, compute_type, in_float32
 
 
 class _Norm:
@@ -30,7 +30,7 @@ class _Norm:
             p if p is None else p.astype(compute_type(p.dtype), order="C").reshape(self._shape)
             for p in (weight, bias)
         ]
-        self._prepared: dict[DType, tuple[int, Pointer, Pointer] | None] = {}
+        self._prepared = ByType(self._prepare)
 
     def _prepare(self, x_type: DType) -> tuple[int, Pointer, Pointer] | None:
         """What a dense call on this type needs: its kind, and the converted parameters."""
@@ -51,28 +51,17 @@ class _Norm:
         """Normalise x's trailing axes, which must have the weight's shape."""
         if type(x) is ndarray and (shape := x.shape)[self._first_axis :] == self._shape:
             x_type = x.dtype
-            try:
-                prepared = self._prepared[x_type]
-            except KeyError:
-                prepared = self._prepared[x_type] = self._prepare(x_type)
+            prepared = self._prepared[x_type]
             if prepared and (
                 out is None or (type(out) is ndarray and out.shape == shape and out.dtype == x_type)
             ):
                 kind, weight, bias = prepared
-                length = self._length
+                eps, length = self._eps, self._length
                 try:
                     source = pointer(x)
                     y = empty(shape, x_type) if out is None else out
-                    if dense(
-                        kind,
-                        source,
-                        weight,
-                        bias,
-                        pointer(y) if out is None else pointer(BYTES, y, True),
-                        self._eps,
-                        x.size // length,
-                        length,
-                    ):
+                    target = pointer(y) if out is None else pointer(BYTES, y, True)
+                    if dense(kind, source, weight, bias, target, eps, x.size // length, length):
                         return y
                 except ValueError:  # strided or read-only
                     pass

@@ -54,6 +54,16 @@ def other_axes(ndim: int, axes: Shape) -> Shape:
     return tuple(axis for axis in range(ndim) if axis not in axes)
 
 
+def split_channels(shape: Shape, strides: Shape, groups: int) -> tuple[Shape, Shape]:
+    """(batch, channel, ...) as (batch, group, channel, ...)."""
+    channels = shape[1] // groups
+    return (shape[0], groups, channels, *shape[2:]), (
+        strides[0],
+        channels * strides[1],
+        *strides[1:],
+    )
+
+
 @lru_cache(maxsize=256)
 def make_plan(
     shape: Shape, axes: Shape, grouped: bool, strides: tuple[Shape, ...], itemsizes: Shape

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from armnorm import _checks, _native
 from armnorm._engine import Call, execute, new_result, new_statistic
-from armnorm._layout import Shape
+from armnorm._layout import Shape, split_channels
 from armnorm._types import Array, float_type
 
 MEAN, SPREAD, INV_STD = range(3)  # the statistics that a kernel can report
@@ -84,7 +84,7 @@ def over_groups(
     """Group norm, with a value of each parameter to a channel. All but `out` has been checked."""
     y = _target(x, out)
     if x.size:
-        shape = (len(x), groups, x.shape[1] // groups, *x.shape[2:])
+        shape, _ = split_channels(x.shape, x.strides, groups)
         arrays = x.reshape(shape), y.reshape(shape)  # splitting an axis never copies
         by_group = [p if p is None else p.reshape(shape[1:3]) for p in parameters]
         axes = tuple(range(2, len(shape)))

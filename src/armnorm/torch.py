@@ -4,6 +4,7 @@ A patched module falls back to its own forward whenever armnorm could not stand 
 docs/pytorch.md lists the cases.
 """
 
+import inspect
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -61,7 +62,7 @@ def patch(model: Any) -> _Report:
     fused = {
         norm
         for _, layer in _modules(model)
-        if type(layer).forward is nn.TransformerEncoderLayer.forward
+        if inspect.getattr_static(type(layer), "forward") is nn.TransformerEncoderLayer.forward
         for norm in (layer.norm1, layer.norm2)
     }
     for name, module in _modules(model):

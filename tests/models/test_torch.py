@@ -31,6 +31,15 @@ class OnePlusLayerNorm(nn.LayerNorm):
         return functional.layer_norm(x, self.normalized_shape, self.weight + 1, self.bias, self.eps)
 
 
+class ShiftedRMSNorm(nn.RMSNorm):
+    def __init__(self):
+        super().__init__(8)
+        self.register_buffer("mean", torch.zeros(8))
+
+    def forward(self, x):
+        return functional.rms_norm(x - self.mean, self.normalized_shape, self.weight, self.eps)
+
+
 def custom(forward):
     """A module that passes for an RMS norm by its name, base class and attributes."""
     return lambda: type("RMSNorm", (LlamaRMSNorm,), {"forward": forward})(8)
@@ -88,6 +97,7 @@ IMPOSTORS = {
             * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + s.variance_epsilon)
         )
     ),
+    "a buffer that is zero for now": ShiftedRMSNorm,
     "a parametrised weight": lambda: nn.utils.parametrizations.weight_norm(nn.LayerNorm(8)),
 }
 
@@ -125,6 +135,7 @@ def test_known_norms_in_every_layout(make, dtype, kernel_calls):
         swapped,
         x[:1].expand(2, -1, -1, -1),
         x.to(memory_format=torch.channels_last),
+        torch.cat([x, x], 1).to(memory_format=torch.channels_last)[:, :6],
     ):
         kernel_calls.clear()
         with torch.no_grad():
@@ -161,6 +172,7 @@ def test_an_overridden_forward_and_the_fused_encoder_layer_are_left_alone():
             "plain": nn.LayerNorm(8),
         }
     )
+    model["scripted"] = torch.jit.script(nn.Linear(8, 8))
     own = model["hooked"].forward = lambda x: x
     report = patch(model)
     assert report.patched == ["plain"]
@@ -193,6 +205,7 @@ def test_later_changes_to_the_module_are_followed():
         lambda m: setattr(m, "weight", nn.Parameter(torch.arange(16.0)[::2])),
         lambda m: setattr(m, "bias", None),
         lambda m: setattr(m, "eps", 0.5),
+        lambda m: setattr(m, "__class__", OnePlusLayerNorm),
         lambda m: prune.l1_unstructured(m, "weight", 0.5),
         lambda m: m.register_forward_hook(lambda _, __, y: y + 1),
     ]:

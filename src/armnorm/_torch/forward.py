@@ -13,6 +13,7 @@ from torch._C import (
     _is_torch_function_mode_enabled,
     _len_torch_dispatch_stack,
 )
+from torch._prims_common import suggest_memory_format
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
@@ -22,7 +23,6 @@ from armnorm._native import dense_at
 
 TYPE_NAMES = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 _DEFAULT_EPS = torch.finfo(torch.float32).eps  # what nn.RMSNorm takes for None
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Recipe(TypedDict):
@@ -42,7 +42,7 @@ class PatchedForward:
     """An object and not a closure, so that a copied or unpickled model calls its own module."""
 
     def __init__(self, module: Any, recipe: Recipe) -> None:
-        self.module, self.recipe = module, recipe
+        self.module, self.recipe, self.recognized = module, recipe, type(module).forward
         self.operation = _native.RMS_NORM if recipe["operation"] == "rms" else _native.LAYER_NORM
         self.shape, self.groups, self.offset = (
             recipe["shape"],
@@ -65,9 +65,11 @@ class PatchedForward:
         PatchedForward.__init__(self, state["module"], state["recipe"])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        original = type(self.module).forward
         # Everything that watches or rewrites torch's operations must see the original ones.
         if not (
             is_compiling()
+            or original is not self.recognized
             or kwargs
             or len(args) != 1
             or _get_tracing_state()
@@ -80,7 +82,7 @@ class PatchedForward:
             y = self.normalize(args[0])
             if y is not None:
                 return y
-        return type(self.module).forward(self.module, *args, **kwargs)
+        return original(self.module, *args, **kwargs)
 
     def normalize(self, x: Any) -> Any:
         """The result, or None if this input, or the module as it now is, needs the original."""
@@ -166,12 +168,10 @@ class PatchedForward:
 
     def _normalize_strided(self, x: Any, weight: Any, bias: Any, eps: float) -> Any:
         """y gets the memory order that the original gives, since later views depend on it."""
-        channels_last = x.is_contiguous(
-            memory_format=_CHANNELS_LAST.get(x.ndim, torch.contiguous_format)
+        layouts = {"none": torch.contiguous_format, "any": torch.preserve_format}
+        y = empty_like(
+            x, memory_format=layouts.get(self.recipe["layout"]) or suggest_memory_format(x)
         )
-        layout = self.recipe["layout"]
-        keeps_layout = layout == "any" or (layout == "channels last" and channels_last)
-        y = empty_like(x) if keeps_layout else x.new_empty(x.shape)
         if not (plan := self._plan(x, y)):
             if not (plan := self._plan(y, y)):
                 return None

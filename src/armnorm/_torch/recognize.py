@@ -18,7 +18,7 @@ from armnorm._torch.forward import TYPE_NAMES, PatchedForward, Recipe
 
 _ARITHMETIC = frozenset(
     """torch nn F functional layer_norm rms_norm group_norm weight bias
-    mean var pow square sqrt rsqrt add sub mul div
+    mean pow square sqrt rsqrt add sub mul div
     to type type_as dtype float float32 float16 bfloat16""".split()  # noqa: SIM905
 )
 _EPS_NAMES = ("eps", "variance_epsilon", "epsilon")
@@ -56,7 +56,8 @@ def recognize(module: Any) -> Recipe:
     settings = {
         w: vars(module)[w] for w in words if isinstance(vars(module).get(w, ...), _PLAIN_VALUES)
     }
-    if strange := sorted(words - _ARITHMETIC - set(settings)):
+    own = {*vars(module), *module._buffers, *module._parameters} - {"weight", "bias"}
+    if strange := sorted(words - (_ARITHMETIC - own) - set(settings)):
         raise Unrecognized(f"its forward is more than a plain norm: it uses {', '.join(strange)}")
     eps_names = [name for name in _EPS_NAMES if name in settings]
     if len(eps_names) != 1:

@@ -24,7 +24,7 @@ def normal(*shape: int, dtype: Any = np.float32) -> Array:
 
 
 def ratio(ours: Call, other: Call) -> float:
-    times = race({"ours": ours, "other": other}, seconds=0.5, rounds=15)
+    times = race({"ours": ours, "other": other}, seconds=0.6, rounds=60)
     return times["ours"] / times["other"]
 
 
@@ -120,7 +120,7 @@ def _memory_rows() -> Iterator[list[str]]:
             "rms_norm": partial(armnorm.rms_norm, x, w, out=y),
             "lp_normalize": partial(armnorm.lp_normalize, x, out=y),
         }
-        times = race({**calls, "copy": partial(np.copyto, y, x)}, rounds=9)
+        times = race({**calls, "copy": partial(np.copyto, y, x)}, rounds=15)
         for name in calls:
             yield [
                 f"{name}, {x.dtype}, {x.nbytes >> 20} MB",

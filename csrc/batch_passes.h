@@ -16,40 +16,38 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
 }
 
 /* Far beyond the cache the passes would take turns at memory, one reading and one writing. So apply
- * asks for the rows of the next batch as it goes; and where the instruction set can, it writes
- * around the cache, which saves reading y first. */
-INLINE void apply_and_prefetch(size_t column, size_t width, unsigned form, enum element type,
-                               const char *x, char *y, const struct transform *by, uintptr_t next_x,
-                               bool streamed) {
+ * asks for the next batch as it goes; and where the instruction set can, it writes around the
+ * cache, which saves reading y first. */
+INLINE void apply_step_beyond_cache(size_t column, unsigned form, enum element type, const char *x,
+                                    char *y, const struct transform *by, uintptr_t next_x) {
     enum { CACHE_LINE = 64 };
     size_t size = element_size(type);
+    EACH(line, divide_up(STEP * size, CACHE_LINE))
+        __builtin_prefetch((const void *)(next_x + column * size + line * CACHE_LINE));
     vec z[UNROLL];
-    if (width > 1)
-        EACH(line, divide_up(width * size, CACHE_LINE))
-            __builtin_prefetch((const void *)(next_x + column * size + line * CACHE_LINE), 0, 2);
-    transform_step(column, width, form, type, x, by, z);
+    transform_step(column, STEP, form, type, x, by, z);
 #ifdef HAS_STREAMING
-    if (streamed && width > 1) {
-        EACH(k, vectors_in(width)) stream_vec(type, y + (column + k * LANES) * size, z[k]);
+    if (x != y && (uintptr_t)y % 16 == 0) {
+        EACH(k, UNROLL) stream_vec(type, y + (column + k * LANES) * size, z[k]);
         return;
     }
 #endif
-    (void)streamed;
-    EACH(k, vectors_in(width)) store(type, y, column, width, k, z[k]);
+    EACH(k, UNROLL) store(type, y, column, STEP, k, z[k]);
 }
 
 INLINE void apply_rows(unsigned form, enum element type, const struct job *job,
                        const struct batch *batch, const real *means, const real *factors) {
     struct transform by = {.weight = each(batch->weight), .bias = each(batch->bias)};
+    size_t length = batch->length, uncached = job->beyond_cache ? length - length % STEP : 0;
     form |= PARAMETERS_VARY;
     for (size_t row = 0; row < batch->rows; row++) {
         const char *x = batch->x + (ptrdiff_t)row * job->x.stride;
         char *y = batch->y + (ptrdiff_t)row * job->y.stride;
+        uintptr_t next_x = (uintptr_t)x + batch->rows * (uintptr_t)job->x.stride;
         by.centre = same(form & CENTRED ? means[row] : 0);
         by.factor = same(factors[row]);
-        uintptr_t next_x = (uintptr_t)x + batch->rows * (uintptr_t)job->x.stride;
-        bool streamed = job->beyond_cache && x != y && (uintptr_t)y % 16 == 0;
-        IN_STEPS(0, batch->length, STEP, apply_and_prefetch, form, type, x, y, &by, next_x,
-                 streamed);
+        for (size_t column = 0; column < uncached; column += STEP)
+            apply_step_beyond_cache(column, form, type, x, y, &by, next_x);
+        IN_STEPS(uncached, length, STEP, apply_step, form, type, type, x, y, &by);
     }
 }

@@ -41,29 +41,33 @@ def normalize(
     out: Any,
     kernel: Any = None,
     extra: tuple[Pointer, ...] = (),
-    row: Shape | None = None,
+    length: int = 0,
 ) -> Array | None:
     """y, over the last axis. Another `kernel` may take `extra` arguments, and parameters of
-    another shape, `row`."""
+    another `length`."""
     if type(x) is not ndarray or type(eps) is not float or not 0.0 <= eps < inf:
         return None
     shape, x_type = x.shape, x.dtype
-    row = row or shape[-1:]
     try:
-        kinds = KINDS[x_type]
+        length = length or shape[-1]
         if weight is None:
-            kind, weight = kinds[x_type], NULL
-        elif type(weight) is ndarray and weight.shape == row:
-            kind, weight = kinds[weight.dtype], pointer(weight)
+            parameter_type, weight = x_type, NULL
+        elif type(weight) is ndarray and weight.ndim == 1 and len(weight) == length:
+            parameter_type, weight = weight.dtype, pointer(weight)
         else:
             return None
+        kind = KINDS[x_type][parameter_type]
         if bias is None:
             bias = NULL
-        elif type(bias) is ndarray and bias.shape == row and kinds[bias.dtype] == kind:
+        elif (
+            type(bias) is ndarray
+            and bias.ndim == 1
+            and len(bias) == length
+            and (bias.dtype is parameter_type or KINDS[x_type][bias.dtype] == kind)
+        ):
             bias = pointer(bias)
         else:
             return None
-        length = row[0]
         rows = x.size // length
         source = pointer(x)
         if out is None:
@@ -86,7 +90,7 @@ class _Geometry(NamedTuple):
     order: Shape  # the transposition that makes x C-contiguous
     back: Shape
     extra: tuple[Pointer]
-    row: Shape
+    parameters: int
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +109,7 @@ def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -
             return None
         filled *= shape[each]
 
-    row, axes = (shape[axis],), tuple[int, ...]([axis % len(shape)])
+    parameters, axes = shape[axis], tuple[int, ...]([axis % len(shape)])
     if groups:
         shape, strides = split_channels(shape, strides, groups)
         axes = tuple(range(2, len(shape)))
@@ -115,7 +119,7 @@ def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -
     ):
         return None
     back = tuple(map(order.index, range(len(order))))
-    return _Geometry(order, back, (_native.dense_shape(plan),), row)
+    return _Geometry(order, back, (_native.dense_shape(plan),), parameters)
 
 
 def along_axis(
@@ -132,12 +136,20 @@ def along_axis(
         if axis == -1 and tile.flags.c_contiguous:
             return normalize(operation, tile, weight, bias, eps, tile)
         return along_axis(operation, tile, axis, groups, weight, bias, eps, tile)
-    order, back, extra, row = geometry
+    order, back, extra, length = geometry
     if out is not None and (type(out) is not ndarray or out.ndim != x.ndim):
         return None
     target = None if out is None else out.transpose(order)
     y = normalize(
-        operation, x.transpose(order), weight, bias, eps, target, _native.dense_shaped, extra, row
+        operation,
+        x.transpose(order),
+        weight,
+        bias,
+        eps,
+        target,
+        _native.dense_shaped,
+        extra,
+        length,
     )
     if y is None:
         return None

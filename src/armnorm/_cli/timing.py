@@ -15,7 +15,7 @@ def _time(call: Callable[[], object], repeats: int) -> float:
 
 
 def race(
-    calls: Mapping[str, Callable[[], object]], seconds: float = 0.03, rounds: int = 5
+    calls: Mapping[str, Callable[[], object]], seconds: float = 0.03, rounds: int = 20
 ) -> dict[str, float]:
     """Seconds for one call of each: its best round. They take turns, so noise meets all alike."""
     for call in calls.values():

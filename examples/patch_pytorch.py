@@ -96,6 +96,7 @@ def main() -> None:
     for _ in range(given.rounds):  # in turn, so that noise meets both alike
         for switch in (armnorm.torch.unpatch, armnorm.torch.patch):
             switch(model)
+            infer(model, inputs, 1)  # a warm-up
             times.append(time_in(norms, lambda: infer(model, inputs, given.tokens)))
     stock, patched = np.median(times[::2], 0) * 1e3, np.median(times[1::2], 0) * 1e3
     for label, old, new in zip(("in norms", "end to end"), stock, patched, strict=True):

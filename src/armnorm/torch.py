@@ -48,7 +48,7 @@ def _modules(model: Any) -> Any:
 
 
 def _is_patched(module: Any) -> bool:
-    return isinstance(vars(module).get("forward"), PatchedForward)
+    return isinstance(getattr(vars(module).get("forward"), "__self__", None), PatchedForward)
 
 
 def patch(model: Any) -> _Report:
@@ -72,7 +72,7 @@ def patch(model: Any) -> _Report:
             report.patched.append(name)
         elif looks_like_a_norm(module):
             try:
-                module.forward = PatchedForward(module, recognize(module))
+                module.forward = PatchedForward(module, recognize(module)).forward
                 report.patched.append(name)
             except Unrecognized as reason:
                 report.skipped[name] = str(reason)

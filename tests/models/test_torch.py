@@ -205,11 +205,13 @@ def test_later_changes_to_the_module_are_followed():
         lambda m: setattr(m, "weight", nn.Parameter(torch.arange(16.0)[::2])),
         lambda m: setattr(m, "bias", None),
         lambda m: setattr(m, "eps", 0.5),
+        lambda m: setattr(m.bias, "data", torch.arange(8.0)),
         lambda m: setattr(m, "__class__", OnePlusLayerNorm),
         lambda m: prune.l1_unstructured(m, "weight", 0.5),
         lambda m: m.register_forward_hook(lambda _, __, y: y + 1),
     ]:
         module, stock = pair(KNOWN["LayerNorm"])
+        module(x)  # the next call is then one like the last
         change(module), change(stock)
         assert_close(module(x), stock(x))
     module, stock = pair(KNOWN["GroupNorm"])
@@ -315,6 +317,8 @@ FALLBACKS = {
 @pytest.mark.parametrize("use", FALLBACKS.values(), ids=list(FALLBACKS))
 def test_the_original_runs_where_armnorm_cannot_stand_in(use, name, kernel_calls):
     (module, stock), x = pair(KNOWN[name]), torch.randn(4, 8)
+    with torch.no_grad():
+        module(x)
     kernel_calls.clear()
     assert torch.equal(use(module, x), use(stock, x))
     assert not kernel_calls

@@ -1,5 +1,5 @@
-"""What a patched module runs. Pickled models name PatchedForward here and hold its Recipe, so both
-are a stored format: tests/stored/ has a sample that every later release must load."""
+"""What a patched module runs. Pickled models name PatchedForward.forward and hold a Recipe, so
+both are a stored format: tests/stored/ has a sample that every later release must load."""
 
 import math
 from typing import Any, TypedDict
@@ -15,7 +15,7 @@ from torch._C import (
 )
 from torch._prims_common import suggest_memory_format
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from armnorm import _layout, _native
@@ -49,7 +49,8 @@ class PatchedForward:
             recipe["groups"],
             recipe["weight_offset"],
         )
-        self.eps_name, self.settings = recipe["eps_name"], tuple(recipe["settings"].items())
+        self.eps_name, self.settings = recipe["eps_name"], recipe["settings"].items()
+        self.last: tuple[Any, ...] = ()
         self.has_weight, self.has_bias = map(recipe["parameters"].get, ("weight", "bias"))
         self.first_axis = -len(self.shape or (0,))
         self.length = math.prod(self.shape or (0,))
@@ -64,43 +65,66 @@ class PatchedForward:
     def __setstate__(self, state: dict[str, Any]) -> None:
         PatchedForward.__init__(self, state["module"], state["recipe"])
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        original = type(self.module).forward
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What is installed on the module: a bound method is cheaper to call than an object."""
+        module = self.module
         # Everything that watches or rewrites torch's operations must see the original ones.
-        if not (
-            is_compiling()
-            or original is not self.recognized
+        if (
+            is_dynamo_compiling()
             or kwargs
             or len(args) != 1
+            or type(x := args[0]) is not Tensor
             or _get_tracing_state()
             or _is_any_autocast_enabled()
             or forward_ad._current_level >= 0
-            or _are_functorch_transforms_active()
             or _is_torch_function_mode_enabled()
             or _len_torch_dispatch_stack()
+            or type(module).forward is not self.recognized
         ):
-            y = self.normalize(args[0])
-            if y is not None:
-                return y
-        return original(self.module, *args, **kwargs)
+            return type(module).forward(module, *args, **kwargs)
+
+        # Between two matrix products all this code is out of the cache, and the full checks cost
+        # more than torch's own norm. So a call like the last one checks only that nothing moved.
+        if self.last and not is_grad_enabled():
+            dtype, kind, eps, length, weight, weight_at, bias, bias_at, setting, value, _ = (
+                self.last
+            )
+            state = module.__dict__
+            parameters = state["_parameters"]
+            try:
+                if (
+                    x.dtype is dtype
+                    and x.is_cpu
+                    and x.shape[-1] == length
+                    and x.is_contiguous()
+                    and state[self.eps_name] is eps
+                    and state.get(setting) is value
+                    and parameters.get("weight") is weight
+                    and parameters.get("bias") is bias
+                    and weight.data_ptr() == weight_at
+                    and (bias is None or bias.data_ptr() == bias_at)
+                    and (x_at := x.data_ptr())
+                ):
+                    y, rows = empty_like(x), x.numel() // length
+                    if dense_at(
+                        kind, x_at, weight_at, bias_at, y.data_ptr(), eps, 1, rows, length, 0
+                    ):
+                        return y
+            except (RuntimeError, LookupError):  # no plain storage (sparse, functorch), or 0-d
+                pass
+        y = None if _are_functorch_transforms_active() else self.normalize(x)
+        return self.recognized(module, x) if y is None else y
 
     def normalize(self, x: Any) -> Any:
         """The result, or None if this input, or the module as it now is, needs the original."""
-        if (
-            type(x) is not Tensor
-            or not x.is_cpu
-            or x.layout is not strided
-            or x.is_nested
-            or x.is_neg()
-        ):
+        if not x.is_cpu or x.layout is not strided or x.is_nested or x.is_neg():
             return None
         dtype, shape, state = x.dtype, x.shape, self.module.__dict__
         kind, recording = self.kinds.get(dtype), is_grad_enabled()
         if kind is None or not shape or (recording and x.requires_grad):
             return None
-        for name, value in self.settings:
-            if state.get(name, ...) != value:
-                return None
+        if not self.settings <= state.items():
+            return None
         eps = state.get(self.eps_name, ...)
         if eps is None and self.operation == _native.RMS_NORM:
             eps = _DEFAULT_EPS
@@ -136,22 +160,29 @@ class PatchedForward:
             return self._normalize_strided(x, weight, bias, eps)
 
         y = empty_like(x)
-        weight_address = 0 if weight is None else weight.data_ptr()
-        bias_address = 0 if bias is None else bias.data_ptr()
+        weight_at = 0 if weight is None else weight.data_ptr()
+        bias_at = 0 if bias is None else bias.data_ptr()
         length = size // (blocks * rows)
-        done = dense_at(
-            kind,
-            address,
-            weight_address,
-            bias_address,
-            y.data_ptr(),
-            eps,
-            blocks,
-            rows,
-            length,
-            channels,
-        )
-        return y if done else None
+        plain = self.first_axis == -1 and length > 1 and not (self.groups or self.offset)
+        if plain and weight is not None and len(self.settings) < 2:
+            setting = next(iter(self.recipe["settings"]), None)
+            # While these are held, no other tensor can come to have their addresses.
+            held = [p.detach() for p in (weight, bias) if p is not None]
+            self.last = (
+                dtype,
+                kind,
+                eps,
+                length,
+                weight,
+                weight_at,
+                bias,
+                bias_at,
+                setting,
+                state.get(setting),
+                held,
+            )
+        addresses = address, weight_at, bias_at, y.data_ptr()
+        return y if dense_at(kind, *addresses, eps, blocks, rows, length, channels) else None
 
     def _is_usable(self, parameter: Any, expected: bool, dtype: Any, recording: bool) -> Any:
         if not expected:

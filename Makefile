@@ -13,7 +13,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK = 1
 export ARMNORM_ONNX_CASES = $(CURDIR)/build/onnx-cases.pickle
 
 .PHONY: run setup test test-native test-aarch64 test-slow test-models test-wheels test-armv7l \
-	test-oldest test-installs sanitize wheels lib lint lint-workflows bench bench-cycles check-cycles clean
+	test-cores test-oldest test-installs sanitize wheels lib lint lint-workflows bench bench-cycles check-cycles clean
 .SECONDARY:
 
 run: $(STAMPS)/installed
@@ -118,7 +118,9 @@ test-oldest: $(STAMPS)/wheel-$(shell uname -m) build/onnx-cases.pickle | build/v
 test-installs: $(STAMPS)/wheel-$(shell uname -m)
 	$(BIN)/python -m tools.installs
 
-test-wheels: wheels test-armv7l test-oldest test-installs
+test-wheels: test-cores test-oldest test-installs wheels test-armv7l
+
+test-cores: $(STAMPS)/wheel-aarch64 $(STAMPS)/wheel-x86_64
 	for cpu in cortex-a72 neoverse-n1 max; do \
 		QEMU_CPU=$$cpu $(EMULATE) aarch64 -m armnorm | tools/expect 'backend: *neon' || exit; done
 	$(EMULATE) x86_64 -m armnorm | tools/expect 'backend: *scalar'

@@ -107,13 +107,13 @@ test-armv7l: $(STAMPS)/wheel-armv7l
 	$(BIN)/python -m tools.c_tests armv7l
 	$(EMULATE) armv7l -m pytest -q -n 2 --expect-backend=neon --without=dask,ml_dtypes,onnx -k 'not scalar'
 	QEMU_CPU=cortex-a9 $(EMULATE) armv7l -m armnorm
-	QEMU_CPU=cortex-a9,neon=off $(EMULATE) armv7l -m armnorm | tools/expect 'backend: *scalar'
+	QEMU_CPU=cortex-a9,neon=off,vfp-d32=off $(EMULATE) armv7l -m armnorm | tools/expect 'backend: *scalar'
 
-# This machine's wheel in a clean environment, with the oldest NumPy.
-test-oldest: $(STAMPS)/wheel-$(shell uname -m) build/onnx-cases.pickle | build/venv-oldest
-	build/venv-oldest/bin/pip install -q --only-binary=numpy --group test 'numpy==1.24.*' cffi
+# This machine's wheel in a clean environment, with the oldest NumPy (too old for onnx).
+test-oldest: $(STAMPS)/wheel-$(shell uname -m) | build/venv-oldest
+	build/venv-oldest/bin/pip install -q --only-binary=numpy 'numpy==1.24.*' cffi pytest hypothesis ml_dtypes
 	build/venv-oldest/bin/pip install -q --force-reinstall --no-deps dist/*manylinux*_$(shell uname -m).whl
-	build/venv-oldest/bin/python -m pytest -q --without=dask
+	build/venv-oldest/bin/python -m pytest -q --without=dask,onnx
 
 test-installs: $(STAMPS)/wheel-$(shell uname -m)
 	$(BIN)/python -m tools.installs

@@ -40,7 +40,7 @@ def _refuse_special_arrays(name: str, value: object) -> None:
 
 
 def _named(dtype: DType) -> str:
-    name = dtype.type.__name__
+    name = "longdouble" if dtype.type is np.longdouble else dtype.type.__name__
     return name if name == str(dtype) else f"{name} ({dtype})"
 
 

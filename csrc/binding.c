@@ -70,29 +70,24 @@ bool armnorm_dense_statistics(int kind, void *x, void *weight, void *bias, void 
     return !spoils_an_input(&job, y) && armnorm_run(&job, false);
 }
 
-static inline void reshape(struct job *job, struct dense_shape shape) {
-    size_t size = element_size(job->x.type);
-    size_t line = shape.layout == ROWS ? shape.length : shape.rows * larger(shape.channels, 1);
-    job->layout = shape.layout;
-    job->blocks = shape.blocks;
-    job->rows = shape.rows;
-    job->length = shape.length;
-    job->channels = shape.channels;
-    job->x.stride = job->y.stride = (ptrdiff_t)(line * size);
-    job->x.block_stride = job->y.block_stride = (ptrdiff_t)(shape.rows * shape.length * size);
-}
-
 bool armnorm_dense_shaped(int kind, void *x, void *weight, void *bias, void *y, double eps,
-                          size_t rows, size_t length, const struct dense_shape *shape) {
-    struct job job = dense_job(kind, x, weight, bias, y, eps, rows, length);
-    if (spoils_an_input(&job, y)) return false;
-    reshape(&job, *shape);
-    return armnorm_run(&job, false);
+                          size_t rows, size_t length, const struct job *shape, void *source) {
+    struct job dense = dense_job(kind, x, weight, bias, y, eps, rows, length), job = *shape;
+    job.operation = dense.operation;
+    job.eps = eps;
+    job.x.data = source ? source : x;
+    job.y.data = y;
+    job.x.type = job.y.type = dense.x.type;
+    job.weight = dense.weight;
+    job.bias = dense.bias;
+    return !spoils_an_input(&dense, y) && armnorm_run(&job, false);
 }
 
 bool armnorm_dense_at(int kind, uintptr_t x, uintptr_t weight, uintptr_t bias, uintptr_t y,
                       double eps, size_t blocks, size_t rows, size_t length, size_t channels) {
-    struct job job = dense_job(kind, (void *)x, (void *)weight, (void *)bias, (void *)y, eps, 0, 0);
-    reshape(&job, (struct dense_shape){ROWS, blocks, rows, length, channels});
+    struct job job =
+        dense_job(kind, (void *)x, (void *)weight, (void *)bias, (void *)y, eps, rows, length);
+    job.blocks = blocks;
+    job.channels = channels;
     return armnorm_run(&job, false);
 }

@@ -23,13 +23,10 @@ bool armnorm_dense_add(int kind, void *x, void *weight, void *bias, void *y, dou
                        size_t rows, size_t length, void *residual, void *total);
 bool armnorm_dense_statistics(int kind, void *x, void *weight, void *bias, void *y, double eps,
                               size_t rows, size_t length, void *mean, void *spread, void *inv_std);
-/* The same memory, taken as the job that `shape` describes. `length` only counts the parameters. */
-struct dense_shape {
-    enum layout layout;
-    size_t blocks, rows, length, channels;
-};
+/* The same memory, with the layout, sizes and strides of `shape`; `length` only counts the
+ * parameters. With a `source`, that is read in x's place, and must not overlap y. */
 bool armnorm_dense_shaped(int kind, void *x, void *weight, void *bias, void *y, double eps,
-                          size_t rows, size_t length, const struct dense_shape *shape);
+                          size_t rows, size_t length, const struct job *shape, void *source);
 
 /* For arrays known by their addresses, as tensors are. x is (blocks, rows, length). */
 bool armnorm_dense_at(int kind, uintptr_t x, uintptr_t weight, uintptr_t bias, uintptr_t y,

@@ -12,6 +12,7 @@ enum element { FLOAT32, FLOAT16, BFLOAT16, FLOAT64 };
 enum layout {
     ROWS,    /* a row's elements are adjacent, and `stride` leads to the next row */
     COLUMNS, /* the rows are adjacent, and `stride` leads to their next elements */
+    SPACED,  /* ROWS, but for x, whose elements are `spacing` apart and are gathered into y first */
 };
 
 /* The most adjacent elements that a COLUMNS kernel takes at once, and so the widest group. */
@@ -31,6 +32,7 @@ struct job {
 
     /* With a residual, total = x + residual is written and then normalised. ROWS only. */
     struct array x, y, residual, total;
+    ptrdiff_t spacing; /* in bytes. y's elements must have the size of x's, and lie elsewhere */
 
     /* Contiguous. If `channels` is 0 they hold `length` values, which all rows share. Otherwise
      * each row of a block is a group of that many channels, with one value to a channel. In

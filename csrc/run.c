@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "gather.h"
 #include "pool.h"
 
 enum {
@@ -40,7 +41,7 @@ static void advance(struct job *job, size_t blocks, size_t rows, size_t real_siz
         ptrdiff_t group_size = (ptrdiff_t)(larger(job->channels, 1) * element_size(array->type));
         skip(&array->data,
              (ptrdiff_t)blocks * array->block_stride +
-                 (ptrdiff_t)rows * (job->layout == ROWS ? array->stride : group_size));
+                 (ptrdiff_t)rows * (job->layout == COLUMNS ? group_size : array->stride));
     }
     ptrdiff_t parameters = (ptrdiff_t)(rows * job->channels * real_size);
     skip(&job->weight.data, parameters);
@@ -56,14 +57,19 @@ static size_t rows_in(size_t elements, size_t length) {
     return length > TURN_ELEMENTS ? 1 : divide_up(elements, 4 * length) * 4;
 }
 
-static void add_and_normalize(const struct plan *plan, const struct job *piece) {
-    size_t step = rows_in(ADD_ELEMENTS, piece->length);
+/* Rows that must first be gathered or added up are made a few at a time, and normalised from the
+ * cache. A gather takes more at once, so that it uses the whole of a transposed x's cache lines. */
+static void make_and_normalize(const struct plan *plan, const struct job *piece) {
+    bool spaced = piece->layout == SPACED;
+    size_t step = rows_in(spaced ? TURN_ELEMENTS : ADD_ELEMENTS, piece->length);
     for (size_t first = 0; first < piece->rows; first += step) {
         struct job part = *piece;
         advance(&part, 0, first, plan->real_size);
         part.rows = smaller(piece->rows - first, step);
-        plan->adding->add(&part);
-        part.x = part.total;
+        (spaced ? armnorm_gather : plan->adding->add)(&part);
+        const struct array *made = spaced ? &part.y : &part.total;
+        part.x.data = made->data;
+        part.x.stride = made->stride;
         plan->kernels->rows(&part, plan->team);
     }
 }
@@ -72,8 +78,8 @@ static void run_piece(const struct plan *plan, const struct job *piece, size_t s
     if (piece->layout == COLUMNS)
         plan->kernels->columns(piece, plan->team,
                                plan->scratch + seat * plan->kernels->scratch_size);
-    else if (piece->residual.data)
-        add_and_normalize(plan, piece);
+    else if (piece->layout == SPACED || piece->residual.data)
+        make_and_normalize(plan, piece);
     else
         plan->kernels->rows(piece, plan->team);
 }

@@ -133,6 +133,17 @@ def test_several_tiles():
     )
 
 
+@pytest.mark.parametrize("shape", [(3, 50, 1000), (2, 140_000), (700, 401)])
+def test_gathered_rows_have_the_bits_of_adjacent_ones(shape, dtype):
+    x, (weight, bias) = normal(shape, dtype), parameters(shape[-1], dtype)
+    right = armnorm.layer_norm(x, weight, bias)
+    for layout in ("spaced", "reversed", "Fortran"):
+        given = LAYOUTS[layout](x)
+        assert_same_bits(armnorm.layer_norm(given, weight, bias, out=np.empty_like(x)), right)
+        if layout != "Fortran":  # whose own result would lie in columns
+            assert_same_bits(armnorm.layer_norm(given, weight, bias), right)
+
+
 def test_weight_shapes_that_mean_the_same():
     x, weight = normal((2, 3, 4, 5)), normal(3)
     right = armnorm.layer_norm(x, weight, axis=1)

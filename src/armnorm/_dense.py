@@ -6,15 +6,22 @@ is in _checks. The layouts are checked by `pointer`, and overlap by the C side.
 """
 
 from functools import lru_cache
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from numpy import empty, ndarray
 
 from armnorm import _native
-from armnorm._layout import TILE_BYTES, Shape, make_plan, slowest_first, split_channels
-from armnorm._native import BYTES, NULL, Pointer, dense, pointer
-from armnorm._types import FLOAT32, FLOAT64, Array, ByType, DType
+from armnorm._layout import (
+    TILE_BYTES,
+    Shape,
+    is_broadcast,
+    make_plan,
+    slowest_first,
+    split_channels,
+)
+from armnorm._native import BYTES, NULL, Pointer, dense, dense_shaped, pointer
+from armnorm._types import FLOAT32, FLOAT64, Array, ByType, DType, is_float
 
 
 def _kinds(x_type: DType) -> ByType[int]:
@@ -87,73 +94,72 @@ def normalize(
 
 
 class _Geometry(NamedTuple):
-    order: Shape  # the transposition that makes x C-contiguous
+    order: Shape | None  # the transposition that makes y C-contiguous, if it needs one
     back: Shape
-    extra: tuple[Pointer]
+    job: Pointer
     parameters: int
+    corner: tuple[slice, ...] | None  # picks the first element of an x that has gaps
 
 
 @lru_cache(maxsize=256)
 def _geometry(shape: Shape, strides: Shape, size: int, axis: int, groups: int) -> _Geometry | None:
-    """None unless the axis and the groups are valid, and x is one block of memory in some order."""
-    if (
-        not -len(shape) <= axis < len(shape)
-        or 0 in shape
-        or groups < 0
-        or shape[axis] % (groups or 1)
-    ):
+    """None unless the axis and the groups are valid, and a kernel can go from x to a y that is one
+    block of memory in x's order."""
+    rank = len(shape)
+    if not -rank <= axis < rank or 0 in shape or groups < 0 or shape[axis] % (groups or 1):
         return None
-    order, filled = slowest_first(range(len(shape)), shape, strides), size
-    for each in reversed(order):
-        if shape[each] > 1 and strides[each] != filled:
-            return None
-        filled *= shape[each]
+    if is_broadcast(shape, strides):
+        return None
+    order = slowest_first(range(rank), shape, strides)
+    back = tuple(map(order.index, range(rank)))
+    packed = tuple(size * prod(shape[each] for each in order[place + 1 :]) for place in back)
+    gaps = any(n > 1 and p != q for n, p, q in zip(shape, strides, packed, strict=True))
 
-    parameters, axes = shape[axis], tuple[int, ...]([axis % len(shape)])
+    parameters, axes = shape[axis], tuple[int, ...]([axis % rank])
     if groups:
+        packed = split_channels(shape, packed, groups)[1]
         shape, strides = split_channels(shape, strides, groups)
         axes = tuple(range(2, len(shape)))
-    plan = make_plan(shape, axes, groups > 0, (strides, strides), (size, size))
-    if not _native.can_run(plan) or (
-        plan.blocks > 1 and plan.strides[0][1] * plan.blocks != filled
-    ):
+    plan = make_plan(shape, axes, groups > 0, (strides, packed), (size, size))
+    if not _native.can_run(plan):
         return None
-    back = tuple(map(order.index, range(len(order))))
-    return _Geometry(order, back, (_native.dense_shape(plan),), parameters)
+    return _Geometry(
+        None if order == tuple(range(rank)) else order,
+        back,
+        _native.new_job(plan),
+        parameters,
+        (slice(1),) * rank if gaps else None,
+    )
 
 
 def along_axis(
     operation: int, x: Any, axis: Any, groups: Any, weight: Any, bias: Any, eps: Any, out: Any
 ) -> Array | None:
-    """y, over any one axis of x in any memory order; or with `groups`, group norm."""
+    """y, over any one axis of x with any strides; or with `groups`, group norm."""
     if type(x) is not ndarray or type(axis) is not int or type(groups) is not int:
         return None
-    geometry = _geometry(x.shape, x.strides, x.itemsize, axis, groups)
+    x_type = x.dtype
+    if not is_float(x_type):
+        return None
+    geometry = _geometry(x.shape, x.strides, x.itemsize, axis, groups) if x_type.isnative else None
     if geometry is None:
-        if out is not None or x.flags.forc or x.nbytes > TILE_BYTES or 0 in x.strides:
+        if out is not None or x.nbytes > TILE_BYTES or 0 in x.strides:
             return None
-        tile = x.copy("K")  # x fits one tile, which can then serve as the result
-        if axis == -1 and tile.flags.c_contiguous:
-            return normalize(operation, tile, weight, bias, eps, tile)
+        tile = x.astype(x_type.type, "K")  # x fits one tile, which can then serve as the result
         return along_axis(operation, tile, axis, groups, weight, bias, eps, tile)
-    order, back, extra, length = geometry
-    if out is not None and (type(out) is not ndarray or out.ndim != x.ndim):
+    order, back, job, length, corner = geometry
+    if out is not None and (corner or type(out) is not ndarray or out.ndim != x.ndim):
         return None
-    target = None if out is None else out.transpose(order)
-    y = normalize(
-        operation,
-        x.transpose(order),
-        weight,
-        bias,
-        eps,
-        target,
-        _native.dense_shaped,
-        extra,
-        length,
-    )
-    if y is None:
-        return None
-    return y.transpose(back) if out is None else out
+    y, source = out, NULL
+    if order:
+        x, y = x.transpose(order), None if out is None else out.transpose(order)
+    if corner:  # cffi takes no array with gaps, so a new y stands in for x
+        source = pointer(x[corner])
+        x = y = empty(x.shape, x_type)
+    y = normalize(operation, x, weight, bias, eps, y, dense_shaped, (job, source), length)
+    if y is None or out is not None:
+        return y if y is None else out
+    return y.transpose(back) if order else y
 
 
 def add_and_normalize(

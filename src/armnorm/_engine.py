@@ -30,7 +30,7 @@ def new_result(x: Array, dtype: DType | None = None, c_order: bool = False) -> A
     if x.size * dtype.itemsize > sys.maxsize:  # NumPy's own error for this is a ValueError
         raise MemoryError(f"cannot allocate a result of shape {x.shape} and type {dtype}")
     if 0 in x.strides:  # a broadcast axis has no place in that order
-        c_order |= any(size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True))
+        c_order |= _layout.is_broadcast(x.shape, x.strides)
     return np.empty_like(x, dtype, "C" if c_order else "K")
 
 
@@ -95,7 +95,8 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
         return None  # between arrays whose bounds overlap, NumPy copies through a whole temporary
     plan = _plan(call, (y, y))
     fastest = _layout.slowest_first(range(x.ndim), x.shape, x.strides)[-1]
-    return plan if plan and plan.columns and fastest not in call.axes[call.grouped :] else None
+    in_columns = plan and plan.layout == "COLUMNS" and fastest not in call.axes[call.grouped :]
+    return plan if in_columns else None
 
 
 def _run(call: Call, plan: Plan, real: DType) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import empty, ndarray
 from numpy.typing import ArrayLike
 
-from armnorm import _checks, _native
+from armnorm import _checks, _dense, _native
 from armnorm._native import BYTES, NULL, Pointer, dense, pointer
 from armnorm._operations import over_axes
 from armnorm._types import FLOAT64, Array, ByType, DType, compute_type, in_float32
@@ -68,6 +68,10 @@ class _Norm:
         return self._call_with_checks(x, out)
 
     def _call_with_checks(self, x: ArrayLike, out: Array | None) -> Array:
+        weight, bias = self._parameters
+        y = _dense.along_axis(self._operation, x, -1, 0, weight, bias, self._eps, out)
+        if y is not None:
+            return y
         x = _checks.input_array(x)
         if x.shape[self._first_axis :] != self._shape:
             raise ValueError(f"x has shape {x.shape}; it must end in weight's shape, {self._shape}")

@@ -17,12 +17,13 @@ TILE_BYTES = 512 << 10  # stays in L2 from gather to kernel, and dwarfs a turn o
 class Plan(NamedTuple):
     """Arrays as the blocks of rows that a kernel takes (struct job in csrc/job.h)."""
 
-    columns: bool
+    layout: str  # "ROWS", "COLUMNS" or "SPACED"
     blocks: int
     rows: int
     length: int
     channels: int
     strides: tuple[tuple[int, int], ...]  # for each array: its stride, and its block stride
+    spacing: int
     outer_axes: Shape  # in the order that the kernel goes through them, slowest first
     row_axes: Shape
 
@@ -48,6 +49,10 @@ def _merge(runs: Iterable[_Run]) -> list[_Run]:
 def slowest_first(axes: Iterable[int], shape: Shape, strides: Shape) -> Shape:
     """Sort axes by stride. Those of size 1 have no place in memory, and go first."""
     return tuple(sorted(axes, key=lambda axis: (shape[axis] > 1, -abs(strides[axis]))))
+
+
+def is_broadcast(shape: Shape, strides: Shape) -> bool:
+    return any(size > 1 and not step for size, step in zip(shape, strides, strict=True))
 
 
 def other_axes(ndim: int, axes: Shape) -> Shape:
@@ -93,13 +98,21 @@ def make_plan(
         blocks, rows = [_Run(1, (0,) * len(strides))] * (2 - len(outer)) + outer
         lanes, lines = [rows], _merge(runs(row_axes))
 
-    columns = not adjacent(_merge(runs(row_axes)))
-    if columns and not (adjacent(lanes) and len(lines) == 1):
+    row = _merge(runs(row_axes))
+    if adjacent(row):
+        layout, line, spacing = "ROWS", rows, 0
+    elif len(row) == 1 and (row[0].strides[1],) * 2 == itemsizes:  # x alone is not adjacent
+        layout, line, spacing = "SPACED", rows, row[0].strides[0]
+    elif adjacent(lanes) and len(lines) == 1:
+        layout, line, spacing = "COLUMNS", lines[0], 0
+    else:
         return None
-    steps = tuple(zip((lines[0] if columns else rows).strides, blocks.strides, strict=True))
+    steps = tuple(zip(line.strides, blocks.strides, strict=True))
     length = math.prod(shape[axis] for axis in axes)
     channels = shape[2] if grouped else 0
-    return Plan(columns, blocks.size, rows.size, length, channels, steps, outer_axes, row_axes)
+    return Plan(
+        layout, blocks.size, rows.size, length, channels, steps, spacing, outer_axes, row_axes
+    )
 
 
 def tiles(shape: Shape, outer_ndim: int, elements: int) -> Iterator[tuple[slice, ...]]:

@@ -43,12 +43,13 @@ def dense_kind(x_type: str, parameter_type: str) -> int:
     return _ELEMENTS[x_type] * places[0] + _ELEMENTS[parameter_type] * places[1]
 
 
-def _shape(plan: Plan) -> tuple[int, ...]:
-    return lib.COLUMNS if plan.columns else lib.ROWS, plan.blocks, plan.rows, plan.length
-
-
-def dense_shape(plan: Plan) -> Pointer:
-    return ffi.new("struct dense_shape *", (*_shape(plan), plan.channels))
+def new_job(plan: Plan) -> Pointer:
+    """A job with the plan's layout, sizes and strides, and nothing else yet."""
+    job = ffi.new(_JOB, (0, getattr(lib, plan.layout), plan.blocks, plan.rows, plan.length))
+    job.channels, job.spacing = plan.channels, plan.spacing
+    for field, strides in zip(_ARRAYS, plan.strides, strict=False):
+        setattr(job, field, (NULL, 0, *strides))
+    return job
 
 
 def is_native(dtype: DType) -> bool:
@@ -80,13 +81,15 @@ def run(
     in_double: bool = False,
 ) -> None:
     """Run one job. Each sequence is in the order of csrc/job.h, and all have been checked."""
-    job = ffi.new(_JOB, (operation, *_shape(plan), eps))
-    job.channels = plan.channels
-    for field, (address, type_name), strides in zip(_ARRAYS, arrays, plan.strides, strict=False):
-        setattr(job, field, (ffi.cast(_ADDRESS, address), _ELEMENTS[type_name], *strides))
-    for field, located in zip(("weight", "bias"), parameters, strict=True):
+    job = new_job(plan)
+    job.operation, job.eps = operation, eps
+    for field, located in (
+        *zip(_ARRAYS, arrays, strict=False),
+        *zip(("weight", "bias"), parameters, strict=True),
+    ):
         if located:
-            setattr(job, field, (ffi.cast(_ADDRESS, located[0]), _ELEMENTS[located[1]]))
+            array = getattr(job, field)
+            array.data, array.type = ffi.cast(_ADDRESS, located[0]), _ELEMENTS[located[1]]
     for field, statistic in zip(("mean", "spread", "inv_std"), statistics, strict=False):
         if statistic is not None:
             setattr(job, field, pointer(statistic))
@@ -96,6 +99,6 @@ def run(
 
 def can_run(plan: Plan | None) -> TypeGuard[Plan]:
     """The column kernels take no residual, and a whole group at once."""
-    if plan is None or not plan.columns:
+    if plan is None or plan.layout != "COLUMNS":
         return plan is not None
     return len(plan.strides) == 2 and plan.channels <= int(lib.STRIP_LANES)

@@ -27,7 +27,8 @@ static struct variant {
     enum layout layout;
     size_t rows, length, channels;
     bool weight, bias, residual, hard, entry_point;
-    int offset; /* from the start of the arena, or AT_END */
+    ptrdiff_t spacing, pitch; /* of a SPACED x, in elements: along a row, and to the next row */
+    int offset;               /* from the start of the arena, or AT_END */
 } now;
 
 static size_t calls;
@@ -69,9 +70,11 @@ static char *place(enum buffer which, size_t size) {
 
 static char *element(const struct array *array, size_t row, size_t i) {
     size_t group = larger(now.channels, 1), run = now.length / group;
-    size_t index =
-        now.layout == ROWS ? row * now.length + i : (i % run * now.rows + row) * group + i / run;
-    return array->data + index * element_size(array->type);
+    size_t index = row * now.length + i;
+    if (now.layout == COLUMNS) index = (i % run * now.rows + row) * group + i / run;
+    if (now.layout == SPACED && array->data != buffers[Y].data)
+        index = row * (size_t)now.pitch + i * (size_t)now.spacing;
+    return array->data + (ptrdiff_t)(index * element_size(array->type));
 }
 
 static double get(const struct array *array, size_t row, size_t i) {
@@ -84,9 +87,17 @@ static double noise(void) {
 }
 
 static struct array matrix(enum buffer which, enum element type) {
-    size_t line = now.layout == ROWS ? now.length : now.rows * larger(now.channels, 1);
+    size_t line = now.layout == COLUMNS ? now.rows * larger(now.channels, 1) : now.length;
     char *data = place(which, now.rows * now.length * element_size(type));
     return (struct array){data, type, (ptrdiff_t)(line * element_size(type)), 0};
+}
+
+/* Its lowest and highest elements are the ends of its buffer. */
+static struct array spaced_matrix(void) {
+    size_t size = element_size(now.x_type), span = (now.length - 1) * (size_t)labs(now.spacing);
+    char *data = place(X, ((now.rows - 1) * (size_t)now.pitch + span + 1) * size);
+    if (now.spacing < 0) data += span * size;
+    return (struct array){data, now.x_type, now.pitch * (ptrdiff_t)size, 0};
 }
 
 static struct array parameter(enum buffer which, bool present) {
@@ -144,7 +155,8 @@ static void try_variant(void) {
         .length = now.length,
         .eps = 0x1p-10,
         .channels = now.channels,
-        .x = matrix(X, now.x_type),
+        .x = now.layout == SPACED ? spaced_matrix() : matrix(X, now.x_type),
+        .spacing = now.spacing * (ptrdiff_t)element_size(now.x_type),
         .y = matrix(Y, now.y_type),
         .weight = parameter(WEIGHT, now.weight),
         .bias = parameter(BIAS, now.bias),
@@ -212,6 +224,18 @@ static void sweep_forms(struct variant variant) {
     }
 }
 
+/* Every other element, reversed, and transposed. */
+static void sweep_gathers(struct variant variant) {
+    ptrdiff_t rows = (ptrdiff_t)variant.rows, length = (ptrdiff_t)variant.length;
+    ptrdiff_t steps[][2] = {{2, 2 * length}, {-1, length}, {rows, 1}};
+    variant.layout = SPACED;
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        variant.spacing = steps[i][0];
+        variant.pitch = steps[i][1];
+        try_placements(variant);
+    }
+}
+
 static void sweep_types(enum element x_type, enum element y_type) {
     struct variant plain = {LAYER_NORM, x_type, y_type, .weight = true, .bias = true};
     for (size_t n = 1; n <= 70; n++) {
@@ -220,6 +244,7 @@ static void sweep_types(enum element x_type, enum element y_type) {
         rows.length = columns.rows = n;
         columns.layout = COLUMNS;
         columns.length = 3;
+        if (element_size(x_type) == element_size(y_type)) sweep_gathers(rows);
         if (x_type == y_type) {
             sweep_forms(rows);
             sweep_forms(columns);

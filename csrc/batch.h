@@ -3,6 +3,20 @@
 
 #include "statistics.h"
 
+/* Adds a block's sums to those before it. `lost`, if given, keeps what rounding takes from them. */
+INLINE void add_block(unsigned form, size_t rows, batch_sums block, batch_sums sums,
+                      batch_sums lost, bool nothing_lost_yet) {
+    for (size_t row = 0; row < rows; row += ROW_LANES)
+        EACH(s, SUMS)
+            if (form & 1 << s) {
+                row_vec total = load_rows(sums[s] + row);
+                row_vec left_over = nothing_lost_yet ? -(row_vec){0} : load_rows(lost[s] + row);
+                ADD_COMPENSATED(total, left_over, load_rows(block[s] + row));
+                store_rows(sums[s] + row, total);
+                if (lost) store_rows(lost[s] + row, left_over);
+            }
+}
+
 /* sum_rows takes at most a BLOCK of columns. This adds up the blocks of longer rows. */
 INLINE void sum_blocks(unsigned form, enum element type, const struct job *job,
                        const struct batch *batch, const real *centres, batch_sums sums) {
@@ -13,16 +27,12 @@ INLINE void sum_blocks(unsigned form, enum element type, const struct job *job,
         part.length = smaller(batch->length - done, BLOCK);
         if (done && part.rows % ROW_LANES) pad_sums(*block, BATCH_ROWS, part.rows);
         sum_rows(form, type, job, &part, centres, done ? block : sums);
-        for (size_t row = 0; done && row < part.rows; row += ROW_LANES) {
-            EACH(s, SUMS)
-                if (form & 1 << s) {
-                    row_vec total = load_rows(sums[s] + row);
-                    row_vec left_over = done == BLOCK ? (row_vec){0} : load_rows(lost[s] + row);
-                    ADD_COMPENSATED(total, left_over, load_rows(block[s] + row));
-                    store_rows(sums[s] + row, total);
-                    store_rows(lost[s] + row, left_over);
-                }
+        if (!done) continue;
+        if (batch->length <= 2 * BLOCK) { /* one addition leaves nothing to compensate in */
+            add_block(form, part.rows, block, sums, NULL, true);
+            return;
         }
+        add_block(form, part.rows, block, sums, lost, done == BLOCK);
     }
 }
 
@@ -34,23 +44,38 @@ INLINE void sum_typed(enum element type, const struct job *job, const struct bat
         WITH_SUMS(job->operation, sum_blocks, type, job, batch, NULL, sums);
 }
 
+/* A function to each type, since a compiler's time grows faster than a function's size. */
+#define DEFINE_PASSES(type)                                                                     \
+    PASS void sum_##type(const struct job *job, const struct batch *batch, const real *centres, \
+                         batch_sums sums) {                                                     \
+        sum_typed(type, job, batch, centres, sums);                                             \
+    }                                                                                           \
+    PASS void apply_##type(const struct job *job, const struct batch *batch, const real *means, \
+                           const real *factors) {                                               \
+        WITH_PARAMETERS(job, apply_rows, type, job, batch, means, factors);                     \
+    }
+DEFINE_PASSES(REAL)
+DEFINE_PASSES(FLOAT16)
+DEFINE_PASSES(BFLOAT16)
+#define SUM_AS(type, ...) sum_##type(__VA_ARGS__)
+#define APPLY_AS(type, ...) apply_##type(__VA_ARGS__)
+
 PASS void sum_batch(const struct job *job, const struct batch *batch, const real *centres,
                     batch_sums sums) {
-    WITH_ANY_TYPE(job->x.type, sum_typed, job, batch, centres, sums);
-}
-
-INLINE void apply_typed(enum element type, const struct job *job, const struct batch *batch,
-                        const real *means, const real *factors) {
-    WITH_PARAMETERS(job, apply_rows, type, job, batch, means, factors);
+    enum element type = job->x.type;
+    if (is_specialised(type, type))
+        WITH_TYPE(type, SUM_AS, job, batch, centres, sums);
+    else
+        sum_typed(type, job, batch, centres, sums);
 }
 
 INLINE bool fits_apply_batch(const struct job *job) {
     return !job->channels && is_specialised(job->x.type, job->y.type);
 }
 
-PASS void apply_batch(const struct job *job, const struct batch *batch, const real *means,
-                      const real *factors) {
-    WITH_TYPE(job->x.type, apply_typed, job, batch, means, factors);
+INLINE void apply_batch(const struct job *job, const struct batch *batch, const real *means,
+                        const real *factors) {
+    WITH_TYPE(job->x.type, APPLY_AS, job, batch, means, factors);
 }
 
 /* Called by each thread after its last apply_rows. */

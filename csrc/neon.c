@@ -1,10 +1,10 @@
 /* The two passes over float32, float16 and bfloat16 rows, by hand for AArch64 (ARMv8.0).
  * rows.h is the algorithm that calls them: sum_rows, a verdict on each row, apply_rows.
  *
- * A step is 16 columns of one row: four vectors, moved by one instruction. A turn of a loop fills
- * up to four slots with a step each, from different rows or one after another from a row alone, and
- * works through them in stages: all loads, then each kind of arithmetic, then the stores. An
- * in-order core (Cortex-A53, A55) then has independent work to issue while a result is on its way.
+ * A step is 16 columns of one row: four vectors, moved by one instruction. A turn of a loop takes
+ * four steps, from different rows or one after another from a row alone. Each has a slot, and goes
+ * through the same stages a tick behind the slot before. An in-order core (Cortex-A53, A55) then
+ * has another slot's work to issue while a result is on its way; longer lags run out of registers.
  * in_order, and flags-clang-aarch64.txt, keep the compiler to the order written here.
  *
  * `form`, `type`, `rows`, `steps` and `width` are constants wherever these functions are used, so
@@ -16,52 +16,64 @@
  * the square root, the divide and apply's three operations cost 2.5.
  */
 #ifdef __aarch64__
+#include "neon_lanes.h"
 #include "neon_steps.h"
 
-enum { GROUP = 4 }; /* the most rows in flight: 16 vectors, half of the registers */
+enum { SLOTS = 4 }; /* of four vectors each: half of the registers */
 
-/* Vector k of slot i. */
-#define EACH_VECTOR(i, slots, k, width) \
-    EACH(i, slots)                      \
-        EACH(k, vectors_in(width))
+/* Inside a loop over `tick`: sets i to the slot that started `lag` ticks ago, if there is one. */
+#define STAGE(lag) if ((i = tick - (lag)) < slots)
+#define EACH_VECTOR(k) EACH(k, vectors_in(width))
+
+INLINE void centre(unsigned form, size_t rows, size_t row, size_t width, struct means means,
+                   step v) {
+    if (form & CENTRED)
+        EACH_VECTOR(k) v[k] = minus_mean(v[k], means, rows, row);
+}
 
 /* ---- Sums ---- */
 
 struct summing {
-    const char *x[GROUP];
-    vec centre[GROUP];
-    step linear[GROUP], squares[GROUP]; /* of d or |d|, and of d^2 */
+    const char *x[SLOTS];
+    struct means centres;
+    step linear[SLOTS], squares[SLOTS]; /* of d or |d|, and of d^2 */
 };
 
 enum { SUM_LINEAR = SUM_PLAIN | SUM_MAGNITUDES };
 
-/* Takes `steps` steps of `width` columns in each row. The first step of a block sets the
- * accumulators, which saves clearing them. */
-INLINE void accumulate(unsigned form, enum element type, size_t rows, size_t steps, size_t width,
-                       bool first, struct summing *at) {
-    size_t slots = rows * steps;
-    step d[GROUP];
-    EACH(i, slots) take(type, &at->x[i % rows], width, d[i]);
-    EACH(i, slots) widen_step(type, width, d[i]);
-
-    if (form & CENTRED)
-        EACH_VECTOR(i, slots, k, width) d[i][k] = vsubq_f32(d[i][k], at->centre[i % rows]);
+/* From x to the d that is summed. One element fills all four lanes, and must count once. */
+INLINE void deviate(unsigned form, size_t rows, size_t row, size_t width, struct means centres,
+                    step d) {
+    centre(form, rows, row, width, centres, d);
     if (form & SUM_MAGNITUDES)
-        EACH_VECTOR(i, slots, k, width) d[i][k] = vabsq_f32(d[i][k]);
-    if (width == 1) /* it fills all four lanes, and must count once */
-        EACH(i, slots) d[i][0] = vcopyq_laneq_f32(splat(0), 0, d[i][0], 0);
+        EACH_VECTOR(k) d[k] = in_order(vabsq_f32(d[k]));
+    if (width == 1) d[0] = vcopyq_laneq_f32(splat(0), 0, d[0], 0);
+}
 
-    EACH(n, steps) {
-        if (form & SUM_LINEAR)
-            EACH_VECTOR(r, rows, k, width) {
-                vec *sum = &at->linear[r][k], term = d[n * rows + r][k];
-                *sum = in_order(first ? term : vaddq_f32(*sum, term));
-            }
-        if (form & SUM_SQUARES)
-            EACH_VECTOR(r, rows, k, width) {
-                vec *sum = &at->squares[r][k], term = d[n * rows + r][k];
-                *sum = in_order(first ? vmulq_f32(term, term) : vfmaq_f32(*sum, term, term));
-            }
+/* The first step of a block sets the accumulators, which saves clearing them. */
+INLINE void add_linear(unsigned form, size_t width, bool first, const step d, step sum) {
+    if (!(form & SUM_LINEAR)) return;
+    EACH_VECTOR(k) sum[k] = in_order(first ? d[k] : vaddq_f32(sum[k], d[k]));
+}
+
+INLINE void add_squares(unsigned form, size_t width, bool first, const step d, step sum) {
+    if (!(form & SUM_SQUARES)) return;
+    EACH_VECTOR(k) sum[k] = in_order(first ? vmulq_f32(d[k], d[k]) : vfmaq_f32(sum[k], d[k], d[k]));
+}
+
+/* Sums `steps` steps of `width` columns in each row. */
+INLINE void sum_turn(unsigned form, enum element type, size_t rows, size_t steps, size_t width,
+                     bool first, struct summing *at) {
+    size_t i, slots = rows * steps, ready = type == FLOAT32 ? 1 : 2;
+    size_t added = ready + (form & (CENTRED | SUM_MAGNITUDES) || width == 1);
+    size_t squared = ready + rows / 2; /* fewer rows would only wait for their accumulators */
+    step d[SLOTS];
+    EACH(tick, slots + larger(added, squared)) {
+        STAGE(0) take(type, &at->x[i % rows], width, d[i]);
+        STAGE(1) widen_step(type, width, d[i]);
+        STAGE(added) add_linear(form, width, first && i < rows, d[i], at->linear[i % rows]);
+        STAGE(ready) deviate(form, rows, i % rows, width, at->centres, d[i]);
+        STAGE(squared) add_squares(form, width, first && i < rows, d[i], at->squares[i % rows]);
     }
 }
 
@@ -72,31 +84,41 @@ INLINE void fold(unsigned form, size_t rows, struct summing *at, size_t into, si
     }
 }
 
-/* Sums whole steps, and folds each row's four accumulators into the first. Fewer than four rows
- * take two steps to a turn, which halves the loop's cost. A row adds in the same order either way.
- */
-INLINE void sum_steps(unsigned form, enum element type, size_t rows, size_t steps,
-                      struct summing *at) {
-    size_t per_turn = rows == GROUP ? 1 : 2;
-    size_t at_once = rows == 1 ? 2 : 1; /* two rows' accumulators leave registers for one step */
-    size_t parts = per_turn / at_once;
-    accumulate(form, type, rows, 1, STEP, true, at);
-    if (--steps % per_turn) accumulate(form, type, rows, 1, STEP, false, at);
-    for (size_t turns = steps / per_turn; turns; turns--)
-        EACH(part, parts) accumulate(form, type, rows, at_once, STEP, false, at);
+/* Leaves each row's sums in its first accumulators. A row adds in the same order alone as in a
+ * group, and adding to -0 changes no bit. */
+INLINE void sum_columns(unsigned form, enum element type, size_t rows, size_t length,
+                        struct summing *at) {
+    size_t steps = SLOTS / rows, turns = length / (steps * STEP);
+    if (UNLIKELY(!turns)) {
+        EACH(r, rows)
+            EACH(k, UNROLL) at->linear[r][k] = at->squares[r][k] = splat(-0.0f);
+    } else {
+        sum_turn(form, type, rows, steps, STEP, true, at);
+        while (--turns) sum_turn(form, type, rows, steps, STEP, false, at);
+    }
+    for (size_t left = length / STEP % steps; UNLIKELY(left); left--)
+        sum_turn(form, type, rows, 1, STEP, false, at);
 
     fold(form, rows, at, 0, 1);
     fold(form, rows, at, 2, 3);
     fold(form, rows, at, 0, 2);
+    if (length % STEP == 0) return;
+    for (size_t left = length % STEP / LANES; left; left--)
+        sum_turn(form, type, rows, 1, LANES, false, at);
+    for (size_t left = length % LANES; UNLIKELY(left); left--)
+        sum_turn(form, type, rows, 1, 1, false, at);
 }
 
-/* Sums fewer than 16 columns. */
-INLINE void sum_tail(unsigned form, enum element type, size_t rows, size_t columns,
-                     struct summing *at) {
-    for (size_t left = columns / LANES; left; left--)
-        accumulate(form, type, rows, 1, LANES, false, at);
-    for (size_t left = columns % LANES; UNLIKELY(left); left--)
-        accumulate(form, type, rows, 1, 1, false, at);
+/* Adds across lanes, for all of a group's sums at once: there are four, or fewer that repeat. */
+INLINE void store_sums(unsigned form, size_t rows, struct summing *at, size_t row,
+                       batch_sums sums) {
+    vec each[ROW_LANES];
+    size_t linear = form & SUM_LINEAR ? rows : 0, count = linear + (form & SUM_SQUARES ? rows : 0);
+    EACH(n, count) each[n] = n < linear ? at->linear[n][0] : at->squares[n - linear][0];
+    vec totals = across_lanes(count, each);
+    if (form & SUM_LINEAR)
+        store_lanes(sums[form & SUM_PLAIN ? PLAIN : MAGNITUDES] + row, totals, 0, rows);
+    if (form & SUM_SQUARES) store_lanes(sums[SQUARES] + row, totals, linear, rows);
 }
 
 /* Sums rows `from` to `to` of a batch, `rows` at a time. */
@@ -106,20 +128,11 @@ INLINE void sum_groups(unsigned form, enum element type, size_t rows, const stru
     const char *next = batch->x + (ptrdiff_t)from * stride;
     size_t length = batch->length;
     for (size_t row = from; row < to; row += rows) {
-        struct summing at;
-        EACH(r, rows) {
-            at.x[r] = NEXT_ROW(next, stride);
-            if (form & CENTRED) at.centre[r] = splat(centres[row + r]);
-        }
-        if (UNLIKELY(length < STEP))
-            EACH(r, rows) at.linear[r][0] = at.squares[r][0] = splat(0);
-        else
-            sum_steps(form, type, rows, length / STEP, &at);
-        if (length % STEP) sum_tail(form, type, rows, length % STEP, &at);
-
-        real *linear = sums[form & SUM_PLAIN ? PLAIN : MAGNITUDES], *squares = sums[SQUARES];
-        if (form & SUM_LINEAR) store_lanes(linear + row, rows, across_lanes(rows, at.linear));
-        if (form & SUM_SQUARES) store_lanes(squares + row, rows, across_lanes(rows, at.squares));
+        struct summing at = {0};
+        EACH(r, rows) at.x[r] = NEXT_ROW(next, stride);
+        if (form & CENTRED) at.centres = load_means(centres + row, rows);
+        sum_columns(form, type, rows, length, &at);
+        store_sums(form, rows, &at, row, sums);
     }
 }
 
@@ -127,7 +140,7 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
                      const struct batch *batch, const real *centres, batch_sums sums) {
     /* 16 accumulators cover the latency of a multiply-add on every core, and leave registers for
      * the loads: four rows with one kind of sum, or two rows with both. */
-    size_t group = form & SUM_PLAIN ? GROUP / 2 : GROUP;
+    size_t group = form & SUM_PLAIN ? SLOTS / 2 : SLOTS;
     size_t rows = batch->rows, grouped = rows - rows % group;
     sum_groups(form, type, group, batch, job->x.stride, 0, grouped, centres, sums);
     sum_groups(form, type, 1, batch, job->x.stride, grouped, rows, centres, sums);
@@ -136,59 +149,77 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
 /* ---- Apply ---- */
 
 struct applying {
-    const char *x[GROUP], *weight, *bias;
-    char *y[GROUP];
-    vec mean[GROUP], factors;
+    const char *x[SLOTS], *weight, *bias;
+    char *y[SLOTS];
+    struct means means;
+    vec factors;
 };
 
-/* Turns z from x into (x - mean) * factor * weight + bias, for `slots` slots from slot `first` on.
- * fmla overwrites its addend, so each slot loads the bias anew, into what becomes its result. */
-INLINE void transform(unsigned form, enum element type, size_t rows, size_t width, size_t first,
-                      size_t slots, struct applying *at, step weight[], step z[]) {
-    step bias[GROUP];
-    EACH(i, slots) widen_step(type, width, z[i]);
-    if (form & CENTRED)
-        EACH_VECTOR(i, slots, k, width)
-            z[i][k] = in_order(vsubq_f32(z[i][k], at->mean[(first + i) % rows]));
-
-    EACH(i, slots) {
-        size_t row = (first + i) % rows;
-        if (form & WEIGHTED && row == 0) take(REAL, &at->weight, width, weight[i]);
-        if (form & BIASED && row == rows - 1) {
-            take(REAL, &at->bias, width, bias[i]);
-        } else if (form & BIASED) {
-            load_step(REAL, at->bias, width, bias[i]);
-            OPAQUE(at->bias); /* or the next load becomes four moves */
-        }
-    }
-
-    EACH_VECTOR(i, slots, k, width)
-        z[i][k] = in_order(vmulq_n_f32(z[i][k], at->factors[(first + i) % rows]));
-    EACH_VECTOR(i, slots, k, width)
-        z[i][k] = in_order(affine(form, z[i][k], weight[i / rows][k], bias[i][k]));
-    narrow_steps(type, width, slots, z);
+/* The rows share one load of the weights. */
+INLINE void load_weight(unsigned form, size_t width, bool first_row, struct applying *at,
+                        step weight) {
+    if (form & WEIGHTED && first_row) take(REAL, &at->weight, width, weight);
 }
 
-/* One turn of the apply loop: `steps` steps of `width` columns in each row. The rows share one load
- * of the weights. With a bias there are registers for two whole steps only, so four rows go as two
- * pairs, and the second pair's loads cover the wait for the first pair's results. */
+/* fmla overwrites its addend, so each row loads the bias anew, into what becomes its result. */
+INLINE void load_bias(unsigned form, size_t width, bool last_row, struct applying *at, step bias) {
+    if (form & BIASED && last_row) {
+        take(REAL, &at->bias, width, bias);
+    } else if (form & BIASED) {
+        load_step(REAL, at->bias, width, bias);
+        OPAQUE(at->bias); /* or the next load becomes four moves */
+    }
+}
+
+INLINE void weigh(unsigned form, size_t width, const step weight, const step bias, step z) {
+    EACH_VECTOR(k) z[k] = in_order(affine(form, z[k], weight[k], bias[k]));
+}
+
+INLINE void scale(size_t width, vec factors, size_t row, step z) {
+    EACH_VECTOR(k) z[k] = times_lane(z[k], factors, row);
+}
+
+/* Applies to `steps` steps of `width` columns in each row. Read the stages by their lags: x is
+ * loaded, is `ready` as float32, is `done` as y, and is stored. */
 INLINE void apply_turn(unsigned form, enum element type, size_t rows, size_t steps, size_t width,
                        struct applying *at) {
-    size_t slots = rows * steps, early = form & BIASED && width == STEP ? 2 : slots;
-    step z[GROUP], weight[GROUP];
-    EACH(i, early) take(type, &at->x[i % rows], width, z[i]);
-    transform(form, type, rows, width, 0, early, at, weight, z);
-    EACH(i, slots - early) take(type, &at->x[early + i], width, z[early + i]);
-    EACH(i, early) put(type, &at->y[i % rows], width, z[i]);
-    transform(form, type, rows, width, early, slots - early, at, weight, z + early);
-    EACH(i, slots - early) put(type, &at->y[early + i], width, z[early + i]);
+    size_t i, slots = rows * steps, ready = type == FLOAT32 ? 1 : 4, done = type == FLOAT32 ? 3 : 5;
+    step z[SLOTS], weight[SLOTS], bias[SLOTS];
+    uint16x4_t low[SLOTS][2];
+    EACH(tick, slots + done + 3) {
+        STAGE(ready) load_weight(form, width, i % rows == 0, at, weight[i / rows]);
+        STAGE(0) take(type, &at->x[i % rows], width, z[i]);
+        STAGE(1) widen_step(type, width, z[i]);
+        STAGE(ready) centre(form, rows, i % rows, width, at->means, z[i]);
+        STAGE(done + 1) narrow_low_halves(type, width, z[i], low[i]);
+        STAGE(done + 2) narrow_high_halves(type, width, z[i], low[i]);
+        STAGE(done) weigh(form, width, weight[i / rows], bias[i], z[i]);
+        STAGE(ready) load_bias(form, width, i % rows == rows - 1, at, bias[i]);
+        STAGE(done + 3) put(type, &at->y[i % rows], width, z[i]);
+        STAGE(ready) scale(width, at->factors, i % rows, z[i]);
+    }
+}
+
+INLINE void apply_columns(unsigned form, enum element type, size_t rows, size_t length,
+                          struct applying *at) {
+    /* Each step of a row alone has its own weights, which leaves registers for half a turn. */
+    size_t steps = SLOTS / rows, halves = rows == 1 ? 2 : 1;
+    for (size_t left = length / (steps * STEP); left; left--)
+        EACH(half, halves) apply_turn(form, type, rows, steps / halves, STEP, at);
+    if (length % (steps * STEP) == 0) return;
+    for (size_t left = length / STEP % steps; left; left--)
+        apply_turn(form, type, rows, 1, STEP, at);
+    for (size_t left = length % STEP / LANES; left; left--)
+        apply_turn(form, type, rows, 1, LANES, at);
+    for (size_t left = length % LANES; UNLIKELY(left); left--)
+        apply_turn(form, type, rows, 1, 1, at);
 }
 
 /* Applies to rows `from` to `to` of a batch, `rows` at a time. */
 INLINE void apply_groups(unsigned form, enum element type, size_t rows, const struct job *job,
                          const struct batch *batch, size_t from, size_t to, const real *means,
                          const real *factors) {
-    size_t length = batch->length, steps = rows == 1 ? 2 : 1, span = steps * STEP;
+    size_t length = batch->length;
     ptrdiff_t x_stride = job->x.stride, y_stride = job->y.stride;
     const char *weight = batch->weight, *bias = batch->bias;
     const char *x = batch->x + (ptrdiff_t)from * x_stride;
@@ -198,24 +229,17 @@ INLINE void apply_groups(unsigned form, enum element type, size_t rows, const st
         EACH(r, rows) {
             at.x[r] = NEXT_ROW(x, x_stride);
             at.y[r] = NEXT_ROW(y, y_stride);
-            if (form & CENTRED) at.mean[r] = splat(means[row + r]);
         }
-        at.factors = load(REAL, factors, row, rows, 0);
-
-        for (size_t left = length / span; left; left--)
-            apply_turn(form, type, rows, steps, STEP, &at);
-        if (length % span == 0) continue;
-        for (size_t left = length % span / LANES; left; left--)
-            apply_turn(form, type, rows, 1, LANES, &at);
-        for (size_t left = length % LANES; UNLIKELY(left); left--)
-            apply_turn(form, type, rows, 1, 1, &at);
+        if (form & CENTRED) at.means = load_means(means + row, rows);
+        at.factors = load_lanes(factors + row, rows);
+        apply_columns(form, type, rows, length, &at);
     }
 }
 
 INLINE void apply_rows(unsigned form, enum element type, const struct job *job,
                        const struct batch *batch, const real *means, const real *factors) {
-    size_t rows = batch->rows, grouped = rows - rows % GROUP;
-    apply_groups(form, type, GROUP, job, batch, 0, grouped, means, factors);
+    size_t rows = batch->rows, grouped = rows - rows % SLOTS;
+    apply_groups(form, type, SLOTS, job, batch, 0, grouped, means, factors);
     apply_groups(form, type, 1, job, batch, grouped, rows, means, factors);
 }
 

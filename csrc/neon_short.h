@@ -3,6 +3,7 @@
  * takes the place of steps 1 and 2. */
 #pragma once
 
+#include "neon_lanes.h"
 #include "neon_steps.h"
 #include "statistics.h"
 
@@ -11,41 +12,53 @@
 INLINE bool is_short(size_t length) { return length >= LANES && length <= STEP; }
 
 /* A row is `count` vectors. The last one ends where the row does, so it may repeat some lanes of
- * the one before; `fresh` masks those out of the sums. */
+ * the one before. Those are cleared, so that they count once, and it is stored first. */
 INLINE size_t column_of(size_t k, size_t count, size_t length) {
     return k == count - 1 ? length - LANES : k * LANES;
 }
 
+/* Vector k of row r, with the rows innermost so that neighbouring instructions are independent. */
+#define EACH_OF_GROUP(r, k, count) \
+    EACH(k, count)                 \
+        EACH(r, ROW_LANES)
+
 /* One kind of sum over four rows, a lane to a row. */
-INLINE vec short_sum(enum sum kind, size_t count, uint32x4_t fresh, step d[ROW_LANES]) {
-    step sums[ROW_LANES];
-    EACH(k, count)
-        EACH(r, ROW_LANES) {
-            vec term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
-            if (k > 0 && k == count - 1) term = (vec)vandq_u32((uint32x4_t)term, fresh);
-            if (kind == SQUARES)
-                sums[r][0] = k ? vfmaq_f32(sums[r][0], term, term) : vmulq_f32(term, term);
-            else
-                sums[r][0] = k ? vaddq_f32(sums[r][0], term) : term;
-        }
+INLINE vec short_sum(enum sum kind, size_t count, step d[ROW_LANES]) {
+    vec sums[ROW_LANES];
+    EACH_OF_GROUP(r, k, count) {
+        vec *sum = &sums[r], term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
+        if (kind == SQUARES)
+            *sum = in_order(k ? vfmaq_f32(*sum, term, term) : vmulq_f32(term, term));
+        else
+            *sum = in_order(k ? vaddq_f32(*sum, term) : term);
+    }
     return across_lanes(ROW_LANES, sums);
 }
 
-/* Leaves the deviations in d. */
-INLINE struct verdict judge_short(enum operation operation, size_t count, uint32x4_t fresh,
+/* Leaves the deviations in d. `counted` is 1 in the last vector's lanes that count, and else 0. */
+INLINE struct verdict judge_short(enum operation operation, size_t count, vec counted,
                                   step d[ROW_LANES], real per_element, real eps) {
     if (operation != LAYER_NORM) {
         real sum[ROW_LANES];
-        store_rows(sum, operation == L1_NORM ? short_sum(MAGNITUDES, count, fresh, d)
-                                             : short_sum(SQUARES, count, fresh, d));
+        store_rows(sum, operation == L1_NORM ? short_sum(MAGNITUDES, count, d)
+                                             : short_sum(SQUARES, count, d));
         return judge(operation, sum, 0, per_element, eps);
     }
-    vec mean = short_sum(PLAIN, count, fresh, d) * per_element;
-    EACH(k, count)
-        EACH(r, ROW_LANES) d[r][k] -= mean[r];
-    vec variance = short_sum(SQUARES, count, fresh, d) * per_element, padded = variance + eps;
-    return (struct verdict){mean, variance, 1 / vsqrtq_f32(padded),
+    vec mean = short_sum(PLAIN, count, d) * per_element;
+    EACH_OF_GROUP(r, k, count)
+        d[r][k] = minus_lane(d[r][k], k == count - 1 ? counted : splat(1), mean, r);
+    vec variance = short_sum(SQUARES, count, d) * per_element, padded = variance + eps;
+    vec factor = in_order(1 / vsqrtq_f32(padded)); /* the test runs while this is on its way */
+    return (struct verdict){mean, variance, factor,
                             is_near_zero(mean, variance) & (padded <= VAST)};
+}
+
+/* fmla overwrites its addend, so each row needs a copy of the bias. All are made first. */
+INLINE void affine_group(unsigned form, size_t k, vec weight, vec bias, step d[ROW_LANES]) {
+    vec copies[ROW_LANES] = {bias, bias, bias, bias};
+    EACH(r, ROW_LANES)
+        if (form & BIASED) __asm__ volatile("" : "+w"(copies[r]));
+    EACH(r, ROW_LANES) d[r][k] = in_order(affine(form, d[r][k], weight, copies[r]));
 }
 
 INLINE size_t short_groups(enum element type, enum operation operation, size_t count,
@@ -53,6 +66,7 @@ INLINE size_t short_groups(enum element type, enum operation operation, size_t c
     const struct job job = *shared; /* a copy that the stores cannot alias */
     uint32_t repeated = (uint32_t)(count * LANES - job.length);
     uint32x4_t fresh = vcgeq_u32((uint32x4_t){0, 1, 2, 3}, vdupq_n_u32(repeated));
+    vec counted = (vec)(fresh & (uint32x4_t)splat(1));
     real per_element = 1 / (real)job.length, eps = (real)job.eps;
     step weight, bias;
     EACH(k, count) {
@@ -74,7 +88,11 @@ INLINE size_t short_groups(enum element type, enum operation operation, size_t c
             EACH(k, count) d[r][k] = load(type, row, column_of(k, count, job.length), LANES, 0);
         }
 
-        struct verdict verdict = judge_short(operation, count, fresh, d, per_element, eps);
+        if (count > 1)
+            EACH(r, ROW_LANES)
+                d[r][count - 1] = in_order((vec)(fresh & (uint32x4_t)d[r][count - 1]));
+
+        struct verdict verdict = judge_short(operation, count, counted, d, per_element, eps);
         if (UNLIKELY(!all_rows(verdict.trusted))) break;
         if (group == 1)
             report_verdict(&job, first + done, 1, verdict);
@@ -82,13 +100,14 @@ INLINE size_t short_groups(enum element type, enum operation operation, size_t c
             report_verdict(&job, first + done, ROW_LANES, verdict);
 
         unsigned form = operation == LAYER_NORM ? WEIGHTED | BIASED : WEIGHTED;
-        EACH(k, count)
-            EACH(r, ROW_LANES) d[r][k] = in_order(d[r][k] * verdict.factor[r]);
-        EACH(k, count)
-            EACH(r, ROW_LANES) d[r][k] = in_order(affine(form, d[r][k], weight[k], bias[k]));
+        EACH_OF_GROUP(r, k, count) d[r][k] = times_lane(d[r][k], verdict.factor, r);
+        EACH(k, count) affine_group(form, k, weight[k], bias[k], d);
         EACH(r, ROW_LANES) {
             char *row = NEXT_ROW(y, y_stride);
-            EACH(k, count) store(type, row, column_of(k, count, job.length), LANES, 0, d[r][k]);
+            EACH(back, count) {
+                size_t k = count - 1 - back;
+                store(type, row, column_of(k, count, job.length), LANES, 0, d[r][k]);
+            }
         }
     }
     return done;

@@ -19,12 +19,6 @@ typedef vec step[UNROLL];
         row_start;                         \
     })
 
-/* Has a value computed by this point, and not wherever the compiler finds it is first needed. */
-INLINE vec in_order(vec v) {
-    __asm__ volatile("" : : "w"(v));
-    return v;
-}
-
 /* `width` is STEP, LANES or 1. The narrower two fill v[0] alone.
  * A whole 16-bit step is moved packed, in v[0] and v[2]. */
 INLINE void load_step(enum element type, const char *from, size_t width, step v) {
@@ -57,20 +51,21 @@ INLINE void widen_step(enum element type, size_t width, step v) {
     }
 }
 
-/* The reverse, for several steps. The high halves go second, since each waits for its low half. */
-INLINE void narrow_steps(enum element type, size_t width, size_t slots, step v[]) {
+/* The reverse takes two stages, since the high half of a register waits for its low half. */
+INLINE void narrow_low_halves(enum element type, size_t width, step v, uint16x4_t low[2]) {
     if (width != STEP || type == FLOAT32) return;
-    uint16x4_t low[UNROLL][2];
-    EACH(i, slots)
-        EACH(k, 2) {
-            low[i][k] = narrow(type, v[i][2 * k]);
-            __asm__ volatile("" : : "w"(low[i][k]));
-        }
-    EACH(i, slots)
-        EACH(k, 2) {
-            uint16x8_t halves = vcombine_u16(low[i][k], narrow(type, v[i][2 * k + 1]));
-            v[i][2 * k] = in_order(vreinterpretq_f32_u16(halves));
-        }
+    before_narrowing(type, UNROLL, v);
+    EACH(k, 2) {
+        low[k] = narrow(type, v[2 * k]);
+        __asm__ volatile("" : : "w"(low[k]));
+    }
+}
+
+INLINE void narrow_high_halves(enum element type, size_t width, step v, const uint16x4_t low[2]) {
+    if (width != STEP || type == FLOAT32) return;
+    EACH(k, 2)
+        v[2 * k] =
+            in_order(vreinterpretq_f32_u16(vcombine_u16(low[k], narrow(type, v[2 * k + 1]))));
 }
 
 INLINE void store_step(enum element type, char *to, size_t width, const step v) {
@@ -88,31 +83,16 @@ INLINE void store_step(enum element type, char *to, size_t width, const step v) 
     }
 }
 
-/* Load or store a step, and move on. Whole steps do so by a separate add: Arm's guides advise
- * against write-back addressing in copy loops. docs/performance.md has what that is worth. */
+/* Load or store a step, and move on, in one post-indexed instruction. Left to itself the compiler
+ * would merge the moves of a turn into one add, and then copy the pointer for each step. */
 INLINE void take(enum element type, const char **from, size_t width, step v) {
     load_step(type, *from, width, v);
-    if (width == STEP) OPAQUE(*from);
     *from += width * element_size(type);
+    OPAQUE(*from);
 }
 
 INLINE void put(enum element type, char **to, size_t width, const step v) {
     store_step(type, *to, width, v);
-    if (width == STEP) OPAQUE(*to);
     *to += width * element_size(type);
-}
-
-INLINE void store_lanes(real *to, size_t count, vec v) {
-    if (count == 4)
-        vst1q_f32(to, v);
-    else if (count == 2)
-        vst1_f32(to, vget_low_f32(v));
-    else
-        vst1q_lane_f32(to, v, 0);
-}
-
-/* The total of each row's first accumulator, a lane to a row. */
-INLINE vec across_lanes(size_t rows, step sums[]) {
-    vec low = vpaddq_f32(sums[0][0], sums[1 % rows][0]);
-    return vpaddq_f32(low, rows == 4 ? vpaddq_f32(sums[2][0], sums[3][0]) : low);
+    OPAQUE(*to);
 }

@@ -11,6 +11,12 @@ INLINE vec splat(real value) { return vdupq_n_f32(value); }
 INLINE real first_lane(vec v) { return vgetq_lane_f32(v, 0); }
 INLINE vec absolute(vec v) { return vabsq_f32(v); }
 
+/* Has a value computed by this point, and not wherever the compiler finds it is first needed. */
+INLINE vec in_order(vec v) {
+    __asm__ volatile("" : : "w"(v));
+    return v;
+}
+
 #ifdef __aarch64__
 INLINE real sum_lanes(vec v) { return vaddvq_f32(v); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
@@ -31,16 +37,24 @@ INLINE vec widen(enum element type, uint16x4_t halves) {
     return vreinterpretq_f32_u32(vshll_n_u16(halves, 16));
 }
 
+/* Readies some vectors for `narrow`, side by side so that no instruction waits for the one before.
+ * For bfloat16, a tie must then round to even, and a NaN must not carry into the sign: it becomes
+ * the default one. vtst gives -1 where the last kept bit is odd. */
+INLINE void before_narrowing(enum element type, size_t count, vec v[]) {
+    if (type != BFLOAT16) return;
+    uint32x4_t mask[4];
+    EACH(k, count) mask[k] = vceqq_f32(v[k], v[k]);
+    EACH(k, count) v[k] = vbslq_f32(mask[k], v[k], (vec)vdupq_n_u32(0x7fc00000));
+    EACH(k, count) mask[k] = vtstq_u32((uint32x4_t)v[k], vdupq_n_u32(0x10000));
+    EACH(k, count) v[k] = (vec)vsubq_u32((uint32x4_t)v[k], mask[k]);
+}
+
 INLINE uint16x4_t narrow(enum element type, vec v) {
 #ifdef __aarch64__
     if (type == FLOAT16) return vreinterpret_u16_f16(vcvt_f16_f32(v));
 #endif
     (void)type;
-    /* To nearest, ties to even. Every NaN becomes the default one, which rounding cannot carry out
-     * of. vtst gives -1 where the last kept bit is odd. */
-    uint32x4_t bits = vbslq_u32(vceqq_f32(v, v), vreinterpretq_u32_f32(v), vdupq_n_u32(0x7fc00000));
-    bits = vsubq_u32(bits, vtstq_u32(bits, vdupq_n_u32(0x10000)));
-    return vaddhn_u32(bits, vdupq_n_u32(0x7fff));
+    return vaddhn_u32((uint32x4_t)v, vdupq_n_u32(0x7fff));
 }
 
 INLINE vec load_vec(enum element type, const char *from) {
@@ -49,6 +63,7 @@ INLINE vec load_vec(enum element type, const char *from) {
 }
 
 INLINE void store_vec(enum element type, char *to, vec v) {
+    before_narrowing(type, 1, &v);
     if (type == FLOAT32)
         vst1q_u8((uint8_t *)to, vreinterpretq_u8_f32(v));
     else

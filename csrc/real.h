@@ -23,6 +23,9 @@
 #define PASS TARGET static __attribute__((noinline, unused))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* A loop with a constant count that must leave no trace, so that its arrays live in registers. */
+#define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
+
 /* Mean squares between TINY and VAST lost nothing that matters to underflow or overflow.
  * MAX_SCALE is the largest power of two whose reciprocal is normal too. */
 #ifdef REAL_IS_DOUBLE

@@ -33,14 +33,14 @@ INLINE void keep(const struct job *job, size_t first, size_t rows, size_t row,
 /* Step 1. */
 INLINE bool judge_batch(enum operation operation, const struct job *job, size_t first, size_t rows,
                         batch_sums sums, real per_element, struct batch_statistics *statistics) {
-    row_mask trusted = ~(row_mask){0};
+    bool trusted = true;
     real eps = (real)job->eps;
     for (size_t row = 0; row < rows; row += ROW_LANES) {
         struct verdict verdict = judge(operation, *sums + row, BATCH_ROWS, per_element, eps);
+        trusted &= all_rows(verdict.trusted);
         keep(job, first, rows, row, verdict, statistics);
-        trusted &= verdict.trusted;
     }
-    return all_rows(trusted);
+    return trusted;
 }
 
 /* Step 2, for the rows of one row_vec. A row that was trusted already is summed around 0 again,
@@ -81,6 +81,13 @@ INLINE void apply_trusted(const struct job *job, size_t first, const struct batc
         apply_batch(job, batch, means, factors);
 }
 
+INLINE size_t first_untrusted(const struct batch_statistics *statistics, size_t row, size_t rows) {
+    const row_mask *trusted = statistics->trusted;
+    while (row < rows && all_rows(trusted[row / ROW_LANES])) row += ROW_LANES - row % ROW_LANES;
+    while (row < rows && trusted[row / ROW_LANES][row % ROW_LANES]) row++;
+    return smaller(row, rows);
+}
+
 /* Steps 2 and 3, for a batch that step 1 left unfinished. */
 PASS void finish_batch(const struct job *job, size_t first, size_t rows, real per_element,
                        struct batch_statistics *statistics) {
@@ -90,16 +97,15 @@ PASS void finish_batch(const struct job *job, size_t first, size_t rows, real pe
         if (!all_rows(statistics->trusted[row / ROW_LANES]))
             recentre(job, first, rows, row, per_element, statistics, estimates + row);
 
-    size_t start = 0; /* of a run of trusted rows */
-    for (size_t row = 0; row <= rows; row++) {
-        if (row < rows && statistics->trusted[row / ROW_LANES][row % ROW_LANES]) continue;
-        struct batch run = whole_rows(job, first + start, row - start);
+    for (size_t start = 0; start < rows;) {
+        size_t end = first_untrusted(statistics, start, rows);
+        struct batch run = whole_rows(job, first + start, end - start);
         if (run.rows)
             apply_trusted(job, first + start, &run, statistics->mean + start,
                           statistics->factor + start);
-        if (row < rows)
-            finish_row(job, NULL, first + row, centred ? estimates[row] : first_estimate(0));
-        start = row + 1;
+        if (end < rows)
+            finish_row(job, NULL, first + end, centred ? estimates[end] : first_estimate(0));
+        start = end + 1;
     }
 }
 

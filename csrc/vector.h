@@ -19,9 +19,6 @@ enum {
     BLOCK = 32 * STEP,
 };
 
-/* A loop with a constant count that must leave no trace, so that its arrays live in registers. */
-#define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
-
 /* Covers columns `from` to `to` with step(column, width, ...), the width a constant: `widest`
  * while that fits, then single vectors, then single elements. No step reaches past the end. */
 #define IN_STEPS(from, to, widest, step, ...)                                                   \

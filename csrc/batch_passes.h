@@ -3,27 +3,39 @@
 
 #include "passes.h"
 
+/* Far beyond the cache the passes would take turns at memory, one reading and one writing. So they
+ * take small batches, and both ask for rows to come: the sums one batch ahead, and apply two. */
+#define HAS_PREFETCHING
+
+INLINE uintptr_t batches_ahead(size_t batches, const char *x, const struct job *job,
+                               const struct batch *batch) {
+    return (uintptr_t)x + batches * batch->rows * (uintptr_t)job->x.stride;
+}
+
+INLINE void prefetch(uintptr_t from, size_t bytes) {
+    enum { CACHE_LINE = 64 };
+    for (size_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((const void *)(from + at));
+}
+
 INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
                      const struct batch *batch, const real *centres, batch_sums sums) {
     for (size_t row = 0; row < batch->rows; row++) {
         struct transform by = {.centre = same(form & CENTRED ? centres[row] : 0)};
         real totals[SUMS];
-        sum_block(form, type, batch->x + (ptrdiff_t)row * job->x.stride, batch->length, &by,
-                  totals);
+        const char *x = batch->x + (ptrdiff_t)row * job->x.stride;
+        if (job->beyond_cache)
+            prefetch(batches_ahead(1, x, job, batch), batch->length * element_size(type));
+        sum_block(form, type, x, batch->length, &by, totals);
         EACH(s, SUMS)
             if (form & 1 << s) sums[s][row] = totals[s];
     }
 }
 
-/* Far beyond the cache the passes would take turns at memory, one reading and one writing. So apply
- * asks for the next batch as it goes; and where the instruction set can, it writes around the
- * cache, which saves reading y first. */
+/* Where the instruction set can, this writes around the cache, which saves reading y first. */
 INLINE void apply_step_beyond_cache(size_t column, unsigned form, enum element type, const char *x,
                                     char *y, const struct transform *by, uintptr_t next_x) {
-    enum { CACHE_LINE = 64 };
     size_t size = element_size(type);
-    EACH(line, divide_up(STEP * size, CACHE_LINE))
-        __builtin_prefetch((const void *)(next_x + column * size + line * CACHE_LINE));
+    prefetch(next_x + column * size, STEP * size);
     vec z[UNROLL];
     transform_step(column, STEP, form, type, x, by, z);
 #ifdef HAS_STREAMING
@@ -43,7 +55,7 @@ INLINE void apply_rows(unsigned form, enum element type, const struct job *job,
     for (size_t row = 0; row < batch->rows; row++) {
         const char *x = batch->x + (ptrdiff_t)row * job->x.stride;
         char *y = batch->y + (ptrdiff_t)row * job->y.stride;
-        uintptr_t next_x = (uintptr_t)x + batch->rows * (uintptr_t)job->x.stride;
+        uintptr_t next_x = batches_ahead(2, x, job, batch);
         by.centre = same(form & CENTRED ? means[row] : 0);
         by.factor = same(factors[row]);
         for (size_t column = 0; column < uncached; column += STEP)

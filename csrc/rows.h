@@ -134,11 +134,14 @@ INLINE void normalize_batch(enum operation operation, bool usual, const struct j
 /* A batch should still be in L1 when it is applied. Four longer rows are taken together all the
  * same while they fit L2, as reading the parameters once for the four saves as much as that loses.
  */
-INLINE size_t rows_per_batch(size_t length) {
+INLINE size_t rows_per_batch(const struct job *job) {
     enum { L1_ELEMENTS = 8192 / sizeof(real), L2_ELEMENTS = 16 * L1_ELEMENTS };
+    size_t length = job->length, rows = 4, elements = L1_ELEMENTS;
     if (length > L2_ELEMENTS / 4) return 1;
-    size_t rows = 4;
-    while (rows < BATCH_ROWS && 2 * rows * length <= L1_ELEMENTS) rows *= 2;
+#ifdef HAS_PREFETCHING
+    if (job->beyond_cache) rows = 1, elements = 4096 / element_size(job->x.type);
+#endif
+    while (rows < BATCH_ROWS && 2 * rows * length <= elements) rows *= 2;
     return rows;
 }
 
@@ -155,7 +158,7 @@ PASS void normalize_short_rows(const struct job *job) {
 #endif
 
 INLINE void normalize_batches(enum operation operation, bool usual, const struct job *job) {
-    size_t rows = job->rows, batch_rows = rows_per_batch(job->length);
+    size_t rows = job->rows, batch_rows = rows_per_batch(job);
     real per_element = 1 / (real)job->length;
     for (size_t first = 0; first < rows; first += batch_rows)
         normalize_batch(operation, usual, job, first, smaller(rows - first, batch_rows),

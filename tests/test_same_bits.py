@@ -68,6 +68,16 @@ def test_thread_count(shape, order):
             assert_same_bits(run(operation, x, *given), right)
 
 
+@pytest.mark.parametrize(("type_name", "length"), [("float32", 1028), ("float16", 100)])
+def test_arrays_beyond_the_cache(type_name, length):
+    """From 16 MB on, the general passes take other batches, prefetch, and write around the cache."""
+    rows, given = hard_rows(length, np.dtype(type_name))[:7], parameters(length)
+    rows = np.vstack([rows, normal((54, length), rows.dtype)])
+    copies = (16 << 20) // rows.nbytes + 1
+    right = np.tile(armnorm.layer_norm(rows, *given), (copies, 1))
+    assert_same_bits(armnorm.layer_norm(np.tile(rows, (copies, 1)), *given), right)
+
+
 def test_thread_count_in_statistics_and_pictures():
     x, given = normal((1, 8, 50_000), mean=5), parameters(8)
     channels_last = x.transpose(0, 2, 1).copy().transpose(0, 2, 1)

@@ -31,35 +31,45 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
     }
 }
 
-/* Where the instruction set can, this writes around the cache, which saves reading y first. */
-INLINE void apply_step_beyond_cache(size_t column, unsigned form, enum element type, const char *x,
-                                    char *y, const struct transform *by, uintptr_t next_x) {
+/* Where the instruction set can, a row is written around the cache, which saves reading y first.
+ * All of it must be: a cache line that takes both kinds of store costs as much as dozens. */
+INLINE bool can_stream(const char *x, const char *y, size_t length) {
+    return x != y && (uintptr_t)y % 16 == 0 && length % LANES == 0;
+}
+
+INLINE void apply_step_beyond_cache(size_t column, size_t width, unsigned form, enum element type,
+                                    const char *x, char *y, const struct transform *by,
+                                    uintptr_t next_x, bool streamed) {
     size_t size = element_size(type);
-    prefetch(next_x + column * size, STEP * size);
     vec z[UNROLL];
-    transform_step(column, STEP, form, type, x, by, z);
+    prefetch(next_x + column * size, width * size);
+    transform_step(column, width, form, type, x, by, z);
 #ifdef HAS_STREAMING
-    if (x != y && (uintptr_t)y % 16 == 0) {
-        EACH(k, UNROLL) stream_vec(type, y + (column + k * LANES) * size, z[k]);
+    if (streamed && width > 1) {
+        EACH(k, vectors_in(width)) stream_vec(type, y + (column + k * LANES) * size, z[k]);
         return;
     }
 #endif
-    EACH(k, UNROLL) store(type, y, column, STEP, k, z[k]);
+    (void)streamed;
+    EACH(k, vectors_in(width)) store(type, y, column, width, k, z[k]);
 }
 
 INLINE void apply_rows(unsigned form, enum element type, const struct job *job,
                        const struct batch *batch, const real *means, const real *factors) {
     struct transform by = {.weight = each(batch->weight), .bias = each(batch->bias)};
-    size_t length = batch->length, uncached = job->beyond_cache ? length - length % STEP : 0;
+    size_t length = batch->length;
     form |= PARAMETERS_VARY;
     for (size_t row = 0; row < batch->rows; row++) {
         const char *x = batch->x + (ptrdiff_t)row * job->x.stride;
         char *y = batch->y + (ptrdiff_t)row * job->y.stride;
-        uintptr_t next_x = batches_ahead(2, x, job, batch);
         by.centre = same(form & CENTRED ? means[row] : 0);
         by.factor = same(factors[row]);
-        for (size_t column = 0; column < uncached; column += STEP)
-            apply_step_beyond_cache(column, form, type, x, y, &by, next_x);
-        IN_STEPS(uncached, length, STEP, apply_step, form, type, type, x, y, &by);
+        if (!UNLIKELY(job->beyond_cache)) {
+            IN_STEPS(0, length, STEP, apply_step, form, type, type, x, y, &by);
+            continue;
+        }
+        uintptr_t next_x = batches_ahead(2, x, job, batch);
+        bool streamed = can_stream(x, y, length);
+        IN_STEPS(0, length, STEP, apply_step_beyond_cache, form, type, x, y, &by, next_x, streamed);
     }
 }

@@ -68,7 +68,7 @@ def test_thread_count(shape, order):
             assert_same_bits(run(operation, x, *given), right)
 
 
-@pytest.mark.parametrize(("type_name", "length"), [("float32", 1028), ("float16", 100)])
+@pytest.mark.parametrize(("type_name", "length"), [("float32", 1040), ("float32", 1028), ("float16", 104)])
 def test_arrays_beyond_the_cache(type_name, length):
     """From 16 MB on, the general passes take other batches, prefetch, and write around the cache."""
     rows, given = hard_rows(length, np.dtype(type_name))[:7], parameters(length)

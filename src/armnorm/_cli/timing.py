@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from statistics import median
 
 import armnorm
 
@@ -17,12 +18,13 @@ def _time(call: Callable[[], object], repeats: int) -> float:
 def race(
     calls: Mapping[str, Callable[[], object]], seconds: float = 0.03, rounds: int = 20
 ) -> dict[str, float]:
-    """Seconds for one call of each: its best round. They take turns, so noise meets all alike."""
+    """Seconds for one call of each. They take turns, so noise meets all alike, and the median
+    counts: the best round would favour whichever met a shared machine's one quiet moment."""
     for call in calls.values():
         call()
     repeats = {name: int(seconds / rounds / _time(call, 1)) + 1 for name, call in calls.items()}
     times = [{name: _time(calls[name], repeats[name]) for name in calls} for _ in range(rounds)]
-    return {name: min(each[name] for each in times) for name in calls}
+    return {name: median(each[name] for each in times) for name in calls}
 
 
 @contextmanager

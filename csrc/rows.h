@@ -166,7 +166,7 @@ INLINE void normalize_batches(enum operation operation, bool usual, const struct
 }
 
 /* A transformer's norm: every parameter given, nothing to convert. Choosing passes for each batch
- * would cost it 3%, and a fifth when it decodes one row at a time, so it gets copies of its own. */
+ * costs most when it decodes one row at a time, so it gets copies of its own. */
 INLINE bool is_usual(const struct job *job) {
     return job->x.type == REAL && job->y.type == REAL && !job->channels && job->weight.data &&
            (job->operation == RMS_NORM || job->bias.data);

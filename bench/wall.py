@@ -94,7 +94,7 @@ def _layout_rows() -> Iterator[list[str]]:
         "every other row": big[::2],
         "every other column": big[:, ::2],
         "every other column, 32 rows": big[:32, ::2],
-        "reversed rows": big[:, ::-1],
+        "each row reversed": big[:, ::-1],
         "Fortran order": np.asfortranarray(big),
         "other byte order": big.astype(big.dtype.newbyteorder()),
     }

@@ -58,7 +58,7 @@ static size_t rows_in(size_t elements, size_t length) {
 }
 
 /* Rows that must first be gathered or added up are made a few at a time, and normalised from the
- * cache. A gather takes more at once, so that it uses the whole of a transposed x's cache lines. */
+ * cache. A gather takes more at once, since the rows of a transposed x share cache lines. */
 static void make_and_normalize(const struct plan *plan, const struct job *piece) {
     bool spaced = piece->layout == SPACED;
     size_t step = rows_in(spaced ? TURN_ELEMENTS : ADD_ELEMENTS, piece->length);

@@ -1,5 +1,7 @@
 """Bad input gets an error that names the cause, before anything is written."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -162,3 +164,10 @@ def test_other_ml_dtypes():
 
     for kind in (ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn):
         refused(TypeError, "float8", armnorm.layer_norm, X.astype(kind))
+
+
+def test_a_bad_argument_is_named_before_a_huge_result_is_tried():
+    side = 2**20 if sys.maxsize > 2**32 else 2**14
+    windows = as_strided(np.zeros(2 * side, np.float32), (side, side), (4, 4))
+    with pytest.raises(ValueError, match="eps"):
+        armnorm.layer_norm(windows, eps=-1.0)

@@ -41,6 +41,15 @@ def test_batch_position_neighbours_and_address(operation, dtype):
         assert_same_bits(run(operation, *moved, out=misaligned(x, 3)), alone)
 
 
+def test_contiguous_rows_of_windows_and_broadcasts():
+    windows = np.lib.stride_tricks.sliding_window_view(normal(200), 64)
+    right = armnorm.layer_norm(windows.copy())
+    assert_same_bits(armnorm.layer_norm(windows), right)
+    assert_same_bits(armnorm.layer_norm(windows.T, axis=0).T, right)
+    twice = np.broadcast_to(windows.copy().T, (2, *windows.T.shape))
+    assert_same_bits(armnorm.layer_norm(twice, axis=1)[1].T, right)
+
+
 def test_a_neighbour_does_not_change_the_sign_of_a_zero():
     x = np.zeros((2, 64), np.float32)
     x[0, [0, 1, 2, 8]] = 1, -1e-45, -0.0, -1  # its mean is -0, and the flat row takes step 2
@@ -68,9 +77,11 @@ def test_thread_count(shape, order):
             assert_same_bits(run(operation, x, *given), right)
 
 
-@pytest.mark.parametrize(("type_name", "length"), [("float32", 1040), ("float32", 1028), ("float16", 104)])
+@pytest.mark.parametrize(
+    ("type_name", "length"), [("float32", 1040), ("float32", 1028), ("float16", 104)]
+)
 def test_arrays_beyond_the_cache(type_name, length):
-    """From 16 MB on, the general passes take other batches, prefetch, and write around the cache."""
+    """From 16 MB on, the general passes take other batches, and write around the cache."""
     rows, given = hard_rows(length, np.dtype(type_name))[:7], parameters(length)
     rows = np.vstack([rows, normal((54, length), rows.dtype)])
     copies = (16 << 20) // rows.nbytes + 1

@@ -1,8 +1,8 @@
-"""The short way for the common call: plain contiguous arrays of one type, and one axis.
+"""The short way for the common call: plain arrays of one float type, and one axis.
 
-Each function proves that the general way would have nothing to refuse, convert or copy, and
-otherwise returns None with nothing written. It never raises an error of its own, so every message
-is in _checks. The layouts are checked by `pointer`, and overlap by the C side.
+Each function proves that the general way would have nothing to refuse, and otherwise returns None
+with nothing written. It never raises an error of its own, so every message is in _checks.
+Contiguity is checked by `pointer`, and overlap by the C side.
 """
 
 from functools import lru_cache
@@ -143,7 +143,8 @@ def along_axis(
         return None
     geometry = _geometry(x.shape, x.strides, x.itemsize, axis, groups) if x_type.isnative else None
     if geometry is None:
-        if out is not None or x.nbytes > TILE_BYTES or 0 in x.strides:
+        no_order = 0 in x.strides or x.strides.count(x.itemsize) > 1  # for a copy to keep
+        if out is not None or x.nbytes > TILE_BYTES or no_order:
             return None
         tile = x.astype(x_type.type, "K")  # x fits one tile, which can then serve as the result
         return along_axis(operation, tile, axis, groups, weight, bias, eps, tile)
@@ -155,7 +156,10 @@ def along_axis(
         x, y = x.transpose(order), None if out is None else out.transpose(order)
     if corner:  # cffi takes no array with gaps, so a new y stands in for x
         source = pointer(x[corner])
-        x = y = empty(x.shape, x_type)
+        try:
+            x = y = empty(x.shape, x_type)
+        except (MemoryError, ValueError):  # a huge view, whose other arguments are checked first
+            return None
     y = normalize(operation, x, weight, bias, eps, y, dense_shaped, (job, source), length)
     if y is None or out is not None:
         return y if y is None else out

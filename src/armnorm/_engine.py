@@ -94,9 +94,11 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
     if others or y.dtype != float_type(x.dtype) or np.may_share_memory(x, y):
         return None  # between arrays whose bounds overlap, NumPy copies through a whole temporary
     plan = _plan(call, (y, y))
-    fastest = _layout.slowest_first(range(x.ndim), x.shape, x.strides)[-1]
-    in_columns = plan and plan.layout == "COLUMNS" and fastest not in call.axes[call.grouped :]
-    return plan if in_columns else None
+    steps = {axis: abs(step) for axis, step in enumerate(x.strides) if step and x.shape[axis] > 1}
+    along_rows = any(
+        steps.get(a) == min(steps.values(), default=0) for a in call.axes[call.grouped :]
+    )
+    return plan if plan and plan.layout == "COLUMNS" and not along_rows else None
 
 
 def _run(call: Call, plan: Plan, real: DType) -> None:

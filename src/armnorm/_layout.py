@@ -103,7 +103,8 @@ def make_plan(
         layout, line, spacing = "ROWS", rows, 0
     elif len(row) == 1 and (row[0].strides[1],) * 2 == itemsizes:  # x alone is not adjacent
         layout, line, spacing = "SPACED", rows, row[0].strides[0]
-    elif adjacent(lanes) and len(lines) == 1:
+    # A sliding window's rows are contiguous too, and must have the bits of other such rows.
+    elif adjacent(lanes) and len(lines) == 1 and lines[0].strides[0] != itemsizes[0]:
         layout, line, spacing = "COLUMNS", lines[0], 0
     else:
         return None

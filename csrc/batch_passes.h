@@ -32,7 +32,7 @@ INLINE void sum_rows(unsigned form, enum element type, const struct job *job,
 }
 
 /* Where the instruction set can, a row is written around the cache, which saves reading y first.
- * All of it must be: a cache line that takes both kinds of store costs as much as dozens. */
+ * All of it must be: a cache line that takes both kinds of store is very slow. */
 INLINE bool can_stream(const char *x, const char *y, size_t length) {
     return x != y && (uintptr_t)y % 16 == 0 && length % LANES == 0;
 }

@@ -21,7 +21,9 @@
 
 enum { SLOTS = 4 }; /* of four vectors each: half of the registers */
 
-/* Inside a loop over `tick`: sets i to the slot that started `lag` ticks ago, if there is one. */
+/* Inside a loop over `tick`: sets i to the slot that started `lag` ticks ago, if there is one.
+ * A slot meets its stages in the order of their lags, and those of one lag in the order written.
+ * Otherwise the order written only says which slot issues first within a tick. */
 #define STAGE(lag) if ((i = tick - (lag)) < slots)
 #define EACH_VECTOR(k) EACH(k, vectors_in(width))
 
@@ -50,18 +52,14 @@ INLINE void deviate(unsigned form, size_t rows, size_t row, size_t width, struct
     if (width == 1) d[0] = vcopyq_laneq_f32(splat(0), 0, d[0], 0);
 }
 
-/* The first step of a block sets the accumulators, which saves clearing them. */
-INLINE void add_linear(unsigned form, size_t width, bool first, const step d, step sum) {
-    if (!(form & SUM_LINEAR)) return;
-    EACH_VECTOR(k) sum[k] = in_order(first ? d[k] : vaddq_f32(sum[k], d[k]));
+/* Adds a step to a row's sums of one `kind`, if the form has that kind. */
+INLINE void add(unsigned form, unsigned kind, size_t width, bool first, const step d, step sum) {
+    if (form & kind)
+        EACH_VECTOR(k) accumulate(kind == SUM_SQUARES, first, d[k], &sum[k]);
 }
 
-INLINE void add_squares(unsigned form, size_t width, bool first, const step d, step sum) {
-    if (!(form & SUM_SQUARES)) return;
-    EACH_VECTOR(k) sum[k] = in_order(first ? vmulq_f32(d[k], d[k]) : vfmaq_f32(sum[k], d[k], d[k]));
-}
-
-/* Sums `steps` steps of `width` columns in each row. */
+/* Sums `steps` steps of `width` columns in each row. Read the stages by their lags: x is loaded, is
+ * `ready` as float32 and becomes d, and is `added` and `squared`. */
 INLINE void sum_turn(unsigned form, enum element type, size_t rows, size_t steps, size_t width,
                      bool first, struct summing *at) {
     size_t i, slots = rows * steps, ready = type == FLOAT32 ? 1 : 2;
@@ -71,9 +69,10 @@ INLINE void sum_turn(unsigned form, enum element type, size_t rows, size_t steps
     EACH(tick, slots + larger(added, squared)) {
         STAGE(0) take(type, &at->x[i % rows], width, d[i]);
         STAGE(1) widen_step(type, width, d[i]);
-        STAGE(added) add_linear(form, width, first && i < rows, d[i], at->linear[i % rows]);
+        STAGE(added) add(form, SUM_LINEAR, width, first && i < rows, d[i], at->linear[i % rows]);
         STAGE(ready) deviate(form, rows, i % rows, width, at->centres, d[i]);
-        STAGE(squared) add_squares(form, width, first && i < rows, d[i], at->squares[i % rows]);
+        STAGE(squared)
+        add(form, SUM_SQUARES, width, first && i < rows, d[i], at->squares[i % rows]);
     }
 }
 
@@ -112,10 +111,10 @@ INLINE void sum_columns(unsigned form, enum element type, size_t rows, size_t le
 /* Adds across lanes, for all of a group's sums at once: there are four, or fewer that repeat. */
 INLINE void store_sums(unsigned form, size_t rows, struct summing *at, size_t row,
                        batch_sums sums) {
-    vec each[ROW_LANES];
+    vec partial[ROW_LANES];
     size_t linear = form & SUM_LINEAR ? rows : 0, count = linear + (form & SUM_SQUARES ? rows : 0);
-    EACH(n, count) each[n] = n < linear ? at->linear[n][0] : at->squares[n - linear][0];
-    vec totals = across_lanes(count, each);
+    EACH(n, count) partial[n] = n < linear ? at->linear[n][0] : at->squares[n - linear][0];
+    vec totals = across_lanes(count, partial);
     if (form & SUM_LINEAR)
         store_lanes(sums[form & SUM_PLAIN ? PLAIN : MAGNITUDES] + row, totals, 0, rows);
     if (form & SUM_SQUARES) store_lanes(sums[SQUARES] + row, totals, linear, rows);

@@ -26,11 +26,8 @@ INLINE size_t column_of(size_t k, size_t count, size_t length) {
 INLINE vec short_sum(enum sum kind, size_t count, step d[ROW_LANES]) {
     vec sums[ROW_LANES];
     EACH_OF_GROUP(r, k, count) {
-        vec *sum = &sums[r], term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
-        if (kind == SQUARES)
-            *sum = in_order(k ? vfmaq_f32(*sum, term, term) : vmulq_f32(term, term));
-        else
-            *sum = in_order(k ? vaddq_f32(*sum, term) : term);
+        vec term = kind == MAGNITUDES ? vabsq_f32(d[r][k]) : d[r][k];
+        accumulate(kind == SQUARES, k == 0, term, &sums[r]);
     }
     return across_lanes(ROW_LANES, sums);
 }

@@ -19,6 +19,14 @@ typedef vec step[UNROLL];
         row_start;                         \
     })
 
+/* Adds a term, or its square. The first term sets the sum, which saves clearing it. */
+INLINE void accumulate(bool squared, bool first, vec term, vec *sum) {
+    if (squared)
+        *sum = in_order(first ? vmulq_f32(term, term) : vfmaq_f32(*sum, term, term));
+    else
+        *sum = in_order(first ? term : vaddq_f32(*sum, term));
+}
+
 /* `width` is STEP, LANES or 1. The narrower two fill v[0] alone.
  * A whole 16-bit step is moved packed, in v[0] and v[2]. */
 INLINE void load_step(enum element type, const char *from, size_t width, step v) {

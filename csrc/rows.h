@@ -139,7 +139,11 @@ INLINE size_t rows_per_batch(const struct job *job) {
     size_t length = job->length, rows = 4, elements = L1_ELEMENTS;
     if (length > L2_ELEMENTS / 4) return 1;
 #ifdef HAS_PREFETCHING
-    if (job->beyond_cache) rows = 1, elements = 4096 / element_size(job->x.type);
+    enum { PREFETCHED_BYTES = 4096 };
+    if (job->beyond_cache) {
+        rows = 1;
+        elements = PREFETCHED_BYTES / element_size(job->x.type);
+    }
 #endif
     while (rows < BATCH_ROWS && 2 * rows * length <= elements) rows *= 2;
     return rows;

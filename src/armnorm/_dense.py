@@ -26,10 +26,8 @@ from armnorm._types import FLOAT32, FLOAT64, Array, ByType, DType, is_float
 
 def _kinds(x_type: DType) -> ByType[int]:
     def kind(parameter_type: DType) -> int:
-        if not all(map(_native.is_native, (x_type, parameter_type))) or parameter_type not in (
-            x_type,
-            FLOAT32,
-        ):
+        native = _native.is_native(x_type) and _native.is_native(parameter_type)
+        if not native or parameter_type not in (x_type, FLOAT32):
             raise KeyError(parameter_type)
         return _native.dense_kind(x_type.name, parameter_type.name)
 
@@ -161,8 +159,10 @@ def along_axis(
         except (MemoryError, ValueError):  # a huge view, whose other arguments are checked first
             return None
     y = normalize(operation, x, weight, bias, eps, y, dense_shaped, (job, source), length)
-    if y is None or out is not None:
-        return y if y is None else out
+    if y is None:
+        return None
+    if out is not None:
+        return out
     return y.transpose(back) if order else y
 
 

@@ -95,9 +95,8 @@ def _plan_to_stage_columns(call: Call) -> Plan | None:
         return None  # between arrays whose bounds overlap, NumPy copies through a whole temporary
     plan = _plan(call, (y, y))
     steps = {axis: abs(step) for axis, step in enumerate(x.strides) if step and x.shape[axis] > 1}
-    along_rows = any(
-        steps.get(a) == min(steps.values(), default=0) for a in call.axes[call.grouped :]
-    )
+    smallest = min(steps.values(), default=0)
+    along_rows = any(steps.get(axis) == smallest for axis in call.axes[call.grouped :])
     return plan if plan and plan.layout == "COLUMNS" and not along_rows else None
 
 

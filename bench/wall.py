@@ -63,6 +63,8 @@ def overhead() -> None:
         "LayerNorm": partial(armnorm.LayerNorm(w, w), x),
         "rms_norm": partial(armnorm.rms_norm, x, w),
         "RMSNorm": partial(armnorm.RMSNorm(w), x),
+        "layer_norm, strided": partial(armnorm.layer_norm, normal(1, 2 * 768)[:, ::2], w, w),
+        "layer_norm, general way": partial(armnorm.layer_norm, x, w, w, axis=(1,)),
     }
     table(
         "One row of 768: microseconds",
@@ -112,7 +114,8 @@ def layouts() -> None:
 
 
 def _memory_rows() -> Iterator[list[str]]:
-    for shape, dtype in [((65536, 1024), np.float32), ((400_000, 384), np.float16)]:
+    cases = [((65536, 1024), np.float32), ((65536, 1001), np.float32), ((400_000, 384), np.float16)]
+    for shape, dtype in cases:
         x, w = normal(*shape, dtype=dtype), normal(shape[1], dtype=dtype)
         y = x.copy()
         calls: dict[str, Call] = {
@@ -123,13 +126,13 @@ def _memory_rows() -> Iterator[list[str]]:
         times = race({**calls, "copy": partial(np.copyto, y, x)}, rounds=15)
         for name in calls:
             yield [
-                f"{name}, {x.dtype}, {x.nbytes >> 20} MB",
+                f"{name}, {x.dtype}, {x.nbytes >> 20} MB in rows of {shape[1]}",
                 "numpy.copyto",
                 *at_most(times[name] / times["copy"], 1.25),
             ]
         tenth = partial(armnorm.lp_normalize, x[: len(x) // 10], out=y[: len(x) // 10])
         yield [
-            f"lp_normalize, {x.dtype}, ten times the rows",
+            f"lp_normalize, {x.dtype}, ten times the rows of {shape[1]}",
             "a tenth of them",
             f"{ratio(calls['lp_normalize'], tenth):.1f}x",
             "about 10x",

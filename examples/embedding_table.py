@@ -83,14 +83,17 @@ def main() -> None:
     normal = np.random.default_rng(0).standard_normal
 
     with tempfile.TemporaryDirectory() as folder:
-        table = np.lib.format.open_memmap(
-            Path(folder) / "table.npy", "w+", np.float16, (given.rows, COLUMNS)
-        )
+        path = Path(folder) / "table.npy"
+        table = np.lib.format.open_memmap(path, "w+", np.float16, (given.rows, COLUMNS))
         in_chunks(table, lambda rows: np.copyto(rows, normal(rows.shape, np.float32)), "making")
         wanted = len(table) // 2
         query = armnorm.lp_normalize(table[wanted] + normal(COLUMNS, np.float32))
 
+        table.flush()
+        table = np.load(path, mmap_mode="r+")  # as a program would meet it
+        start = time.perf_counter()
         in_chunks(table, with_armnorm, "normalising")
+        print(f"first pass over the freshly mapped file: {time.perf_counter() - start:.3f} s")
 
         cosines = np.einsum("ij,j->i", table, query)
         print(

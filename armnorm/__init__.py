@@ -31,7 +31,7 @@ if not _hand_over_if_unbuilt():
         set_num_threads,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LayerNorm",
     "RMSNorm",

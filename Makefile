@@ -22,16 +22,23 @@ export ARMNORM_ONNX_CASES = $(CURDIR)/build/onnx-cases.pickle
 .SECONDARY:
 
 run: $(STAMPS)/installed
-	$(INSTALLED) $(BIN)/python -m armnorm
+	cd build && ../$(BIN)/python -m armnorm
 	$(BIN)/python examples/quickstart.py
 
 # ---- Environments ----
 
-build/venv build/venv-torch build/venv-oldest:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "armnorm needs Python 3.11 or later: install one and pass PYTHON=python3.11"; exit 1; }
+# $(call need_python,PYTHON,MINOR,WHO)
+need_python = @$(1) -c 'import sys; sys.exit(sys.version_info < (3, $(2)))' || { echo \
+	"$(3) Python 3.$(2) or later: install one, run make clean, and pass PYTHON=python3.$(2)"; exit 1; }
+new_venv = -m venv $@ && $@/bin/pip install -q 'pip>=25.1' || { rm -rf $@; exit 1; }
+
+build/venv build/venv-torch:
+	$(call need_python,$(PYTHON),10,armnorm needs)
 	@tools/need python3-venv $(PYTHON) -c 'import ensurepip'
-	$(PYTHON) -m venv $@ && $@/bin/pip install -q 'pip>=25.1' || { rm -rf $@; exit 1; }
+	$(PYTHON) $(new_venv)
+
+build/venv-oldest:
+	python=$$(tools/find_python 3.10) && "$$python" $(new_venv)
 
 $(STAMPS)/compiler:
 	@tools/need build-essential cc --version
@@ -45,6 +52,7 @@ $(STAMPS)/installed: $(SOURCES) | build/venv $(STAMPS)/compiler
 	$(DONE)
 
 $(STAMPS)/tools: pyproject.toml | build/venv
+	$(call need_python,$(BIN)/python,11,The development tools need)
 	$(BIN)/pip install -q --group build
 	$(DONE)
 
@@ -55,6 +63,7 @@ $(STAMPS)/checkers: pyproject.toml | $(STAMPS)/tools $(STAMPS)/installed
 	$(DONE)
 
 $(STAMPS)/torch-packages: pyproject.toml | build/venv-torch
+	$(call need_python,$(TORCH_BIN)/python,11,The development tools need)
 	$(TORCH_BIN)/pip install -q --group test --group models --group bench cffi
 	echo '$(CURDIR)' > "$$(echo build/venv-torch/lib/python*/site-packages)/bench-and-tools.pth"
 	$(DONE)
@@ -127,13 +136,15 @@ test-armv7l: $(STAMPS)/wheel-armv7l
 	QEMU_CPU=cortex-a9 $(EMULATE) armv7l -m armnorm
 	QEMU_CPU=cortex-a9,neon=off,vfp-d32=off $(EMULATE) armv7l -m armnorm | tools/expect 'backend: *scalar'
 
-# This machine's wheel in a clean environment, with the oldest packages that it admits.
+# This machine's wheel in a clean environment, with the oldest Python and packages that it admits.
+# Python 3.10 has no PYTHONSAFEPATH, so the suite runs from another folder than the tree's.
 test-oldest: $(STAMPS)/wheel-$(HOST) build/onnx-cases.pickle | build/venv-oldest
 	$(BIN)/python -m tools.floors bfloat16 onnx dask > build/floors.txt
 	build/venv-oldest/bin/pip install -q --no-compile --only-binary=:all: -r build/floors.txt \
 		'dask[distributed]' pytest hypothesis
 	build/venv-oldest/bin/pip install -q --force-reinstall --no-deps $(HOST_WHEEL)
-	$(INSTALLED) build/venv-oldest/bin/python -m pytest -q --without=numba --expect-wheel=$(HOST_WHEEL)
+	cd build && venv-oldest/bin/python -m pytest -q ../tests --without=numba \
+		--ignore-glob='*/tests/*/*' --expect-wheel=../$(HOST_WHEEL)
 
 test-installs: $(STAMPS)/wheel-$(HOST) $(STAMPS)/checkers
 	$(INSTALLED) $(BIN)/python -m pytest -q tests/builds/test_installs.py

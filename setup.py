@@ -1,9 +1,11 @@
-"""Compiles csrc/ into the extension armnorm._kernels, through cffi in API mode."""
+"""Compiles csrc/ into the extension armnorm._kernels, through cffi in API mode.
+
+pip runs this file before it checks the Python version, so it must also import on Python 3.9.
+"""
 
 import os
 import re
 import subprocess
-from itertools import pairwise
 from pathlib import Path
 
 from cffi import FFI
@@ -18,8 +20,8 @@ def flags_for(compiler: list[str]) -> list[str]:
     """csrc/flags.txt, and csrc/flags-COMPILER-ARCHITECTURE.txt if any. CMake reads both."""
     # macOS's universal builds name two architectures, which -E refuses. They are tuned for ARM.
     if "arm64" in compiler:
-        rest = [word for before, word in pairwise(["", *compiler]) if "-arch" not in (before, word)]
-        compiler = [*rest, "-arch", "arm64"]
+        named = {i + j for i, word in enumerate(compiler) if word == "-arch" for j in (0, 1)}
+        compiler = [word for i, word in enumerate(compiler) if i not in named] + ["-arch", "arm64"]
     macros = subprocess.check_output([*compiler, "-dM", "-E", "-xc", os.devnull], text=True).split()
     family = "clang" if "__clang__" in macros else "gcc"
     tuned = [
@@ -62,10 +64,10 @@ setup(
             sources=sorted(map(str, CSRC.rglob("*.c"))),
             depends=sorted(map(str, [*CSRC.rglob("*.h"), *CSRC.glob("flags*.txt")])),
             include_dirs=[str(CSRC), str(CSRC / "include")],
-            libraries=["m", "pthread"],
+            libraries=["m", "pthread", "dl"],
             py_limited_api=True,
         )
     ],
     cmdclass={"build_ext": BuildKernels},
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

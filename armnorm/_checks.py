@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from armnorm import _dlpack
-from armnorm._native import NUMBERS
 from armnorm._overlap import overlap, overlaps_itself
 from armnorm._types import Array, Axis, DType, Shape, is_float
 
@@ -44,26 +43,39 @@ def _refuse_special_arrays(name: str, value: Any) -> None:
         )
 
 
-def array(name: str, value: Any, writing: bool = False) -> Array:
+def array(name: str, value: Any) -> Array:
     """A plain NumPy array of any type: on the value's own memory, if it has any."""
-    if type(value) in NUMBERS and not writing:
-        with suppress(OverflowError):
-            return np.array(value, NUMBERS[type(value)])
     _refuse_special_arrays(name, value)
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    if _dlpack.is_exporter(value):
-        return _dlpack.view(name, value, writing)
-    if writing:
-        raise TypeError(
-            f"{name} is a {type(value).__name__}; it must be a NumPy array, or have DLPack"
-        )
+    if _dlpack.is_exporter(value) and not isinstance(value, np.ndarray):
+        return _dlpack.view(name, value)
     if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
         value = [array(name, part) for part in value]
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array: {error}") from error
+
+
+def parameter_array(name: str, value: Any) -> Array:
+    """Other libraries take eps, a size or an axis where armnorm takes a weight or a bias."""
+    if isinstance(value, numbers.Number) and not isinstance(value, np.generic):
+        raise TypeError(
+            f"{name} is the Python number {value!r}; it must be an array. Options go by keyword, "
+            f"as in eps= (or epsilon=) and axis=. For a {name} that is the same everywhere, "
+            f"pass np.float32({value!r})"
+        )
+    return array(name, value)
+
+
+def output_array(name: str, value: Any) -> Array:
+    _refuse_special_arrays(name, value)
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if not _dlpack.is_exporter(value):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}; it must be a NumPy array, or have DLPack"
+        )
+    return _dlpack.view(name, value, writing=True)
 
 
 def _named(dtype: DType) -> str:
@@ -154,12 +166,12 @@ def epsilon(value: Any) -> float:
     return rounded
 
 
-def scale(value: Any) -> float | None:
+def scale(value: Any) -> np.float64 | None:
     """lp_normalize's scale, as a weight."""
     number = _real_number("scale", value)
     if not math.isfinite(number):
         raise ValueError(f"scale must be finite, not {value!r}")
-    return None if number == 1.0 else number
+    return None if number == 1.0 else np.float64(number)
 
 
 def norm_order(p: Any, allowed: Iterable[float] = (1, 2, math.inf)) -> float:
@@ -181,19 +193,16 @@ def _kept(shape: Shape, axes: Shape) -> Shape:
     return tuple([size if axis in axes else 1 for axis, size in enumerate(shape)])
 
 
-def _for_each_element(given: Array, shape: Shape, axes: Shape) -> Array | None:
-    """A value for each element of a row, in a row's shape, in x's rank, or flat; else None."""
-    if given.shape == shape[-1:] and axes == (len(shape) - 1,):
-        return given
+def _row_shapes(shape: Shape, axes: Shape) -> list[Shape]:
+    """The shapes of one value for each element of a row: the row's own, flat, or with 1s for x's
+    other axes, of which the leading ones may be left out. No two of them have one rank."""
     row, kept = tuple([shape[axis] for axis in axes]), _kept(shape, axes)
-    if given.shape in (row, (math.prod(row),)):
-        return given.reshape(kept)
-    return given if (1,) * (len(shape) - given.ndim) + given.shape == kept else None
+    padded = [kept[first:] for first in range(min(axes, default=0), -1, -1)]
+    return list(dict.fromkeys([row, *padded, (math.prod(row),)]))
 
 
 def _wrong_shape(name: str, given: Array, shape: Shape, axes: Shape, also: str = "") -> ValueError:
-    row = tuple([shape[axis] for axis in axes])
-    wanted = " or ".join(map(str, dict.fromkeys([row, _kept(shape, axes), (math.prod(row),)])))
+    wanted = " or ".join(map(str, _row_shapes(shape, axes)))
     return ValueError(
         f"{name} has shape {given.shape}, but x of shape {shape} needs one value for each "
         f"element along axis {axes[0] if len(axes) == 1 else axes}: shape {wanted}{also}"
@@ -203,29 +212,37 @@ def _wrong_shape(name: str, given: Array, shape: Shape, axes: Shape, also: str =
 def parameter(
     name: str, value: object, shape: Shape, axes: Shape, by_sample: bool = False
 ) -> Array | None:
-    """A view that broadcasts to x. A 1-D one is never stretched, so a wrong length is seen."""
+    """A view that broadcasts to x.
+
+    Its meaning follows from its rank, never from lengths that happen to be equal. So it broadcasts
+    from fewer axes than x has only if a row's axes are the last ones, and never from one axis."""
     if value is None:
         return None
-    given = real_array(name, value)
-    if (found := _for_each_element(given, shape, axes)) is not None:
-        return found
-    # (1, C) too, or its meaning would change with the size of the batch.
-    if by_sample and given.shape in (shape[:2], (1, shape[1])):
-        return given.reshape(given.shape + (1,) * (len(shape) - 2))
-    if given.ndim != 1 and _broadcasts(given.shape, shape):
+    given, rank = real_array(name, value), len(shape)
+    if given.shape == shape[-1:] and axes == (rank - 1,):  # the fast path
         return given
-    others = "a scalar, or an array of two or more dimensions that broadcasts to x"
-    also = f". It may also be {f'{shape[:2]}, ' * by_sample}{others}"
-    raise _wrong_shape(name, given, shape, axes, also)
+    if given.shape in _row_shapes(shape, axes):
+        return given.reshape(_kept(shape, axes))
+    if by_sample and given.shape in (shape[:2], (1, shape[1])):
+        return given.reshape(given.shape + (1,) * (rank - 2))
+    trailing = axes == tuple(range(rank - len(axes), rank))
+    least = 2 if trailing else rank
+    if not given.ndim or (given.ndim >= least and _broadcasts(given.shape, shape)):
+        return given
+    dimensions = "two or more dimensions" if trailing else f"all {rank} dimensions"
+    others = f"a NumPy scalar, or an array of {dimensions} that broadcasts to x"
+    raise _wrong_shape(
+        name, given, shape, axes, f". It may also be {f'{shape[:2]}, ' * by_sample}{others}"
+    )
 
 
 def channel_parameter(name: str, value: object, shape: Shape) -> Array | None:
     if value is None:
         return None
     given = real_array(name, value)
-    if (found := _for_each_element(given, shape, (1,))) is None:
+    if given.shape not in _row_shapes(shape, (1,)):
         raise _wrong_shape(name, given, shape, (1,))
-    return found
+    return given.reshape(_kept(shape, (1,)))
 
 
 def flat_parameter(name: str, value: object, shape: Shape, axes: Shape) -> Array | None:

@@ -6,7 +6,7 @@ from armnorm import _checks, _jobs
 from armnorm._jobs import INV_STD, MEAN, SPREAD, Job
 from armnorm._native import LAYER_NORM, LP_NORMS, RMS_NORM
 from armnorm._route import Describe, naming
-from armnorm._types import Array, Shape
+from armnorm._types import Array, Shape, sum_type
 
 
 def _over_axes(operation: int, wanted: Shape = ()) -> Describe:
@@ -55,9 +55,8 @@ def add_and_normalize(
     for name, output in (("out", y), ("sum_out", total)):
         if output is not None:
             _checks.output(name, output, x.shape)
-    # New results are in C order whatever x's is: y then has the bits of the plain norm of total.
-    total = _jobs.new_result(x, order="C") if total is None else total
-    y = _jobs.new_result(x, order="C") if y is None else y
+    total = _jobs.new_result(x, sum_type(x.dtype, residual.dtype)) if total is None else total
+    y = _jobs.new_result(x) if y is None else y
     return Job(operation, axes, (x, weight, bias, y, residual, total), (y, total))
 
 

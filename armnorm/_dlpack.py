@@ -1,6 +1,7 @@
 """Other libraries' arrays as NumPy views, through DLPack. np.from_dlpack would refuse bfloat16 and
 tensors that require gradients, and on NumPy 1 give nothing writable."""
 
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,7 +19,8 @@ _TYPES: dict[tuple[int, int], DType] = {
     (4, 16): FOREIGN_BFLOAT16,
     (6, 8): np.dtype(bool),
 }
-_IN_CPU_MEMORY = (1, 3, 11)
+_CPU, _METAL = 1, 8
+_IN_CPU_MEMORY = (_CPU, 3, 11)
 _DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA", 14: "oneAPI"}
 
 
@@ -26,25 +28,42 @@ def is_exporter(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") or type(value).__name__ == "PyCapsule"
 
 
+def is_torch_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def mark_written(*outputs: Any) -> None:
+    """Autograd refuses a saved tensor whose version has changed, and else would use its values."""
+    for output in outputs:
+        if output is not None and is_torch_tensor(output) and not output.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(output)
+
+
 def view(name: str, value: Any, writing: bool = False) -> Array:
     """The exporter's own memory. Only an input that DLPack cannot describe may be copied."""
-    owner = value
-    if hasattr(value, "__dlpack__"):
-        value = _plain_tensor(name, value, writing)
-        _refuse_other_devices(name, value)
+    exported = value
+    if is_torch_tensor(value):
+        exported = _plain_tensor(name, value, writing)
+    elif hasattr(value, "__dlpack__"):
+        on_metal = _check_device(name, value, also=_METAL) == _METAL
         try:
-            owner = _export(value)
+            exported = _export(value, on_metal)
         except Exception as error:  # each library refuses in its own way
-            if hasattr(value, "__array__") and not hasattr(value, "detach") and not writing:
+            if hasattr(value, "__array__") and not writing:
                 return np.asarray(value)
-            raise TypeError(f"{name} is a {_kind(value)} that cannot be read: {error}") from error
-    found = _native.tensor(owner)
+            raise _unreadable(name, value, error) from error
+    found = _native.tensor(exported)
     if found is None:
         raise TypeError(
             f"{name} is a {_kind(value)} whose values are not laid out in the CPU's memory"
         )
 
     address, writable, (kind, bits, lanes), shape, strides = found
+    if writing and not writable:
+        raise ValueError(
+            f"{name} is a {_kind(value)} that is read-only, or does not say through DLPack 1.0 "
+            "that it may be written; pass a NumPy array"
+        )
     dtype = _TYPES.get((kind, bits)) if lanes == 1 else None
     if dtype is None:
         named = getattr(value, "dtype", f"DLPack's kind {kind} of {bits} bits")
@@ -58,40 +77,54 @@ def view(name: str, value: Any, writing: bool = False) -> Array:
         "shape": shape,
         "strides": strides,
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=(value, exported))).view(
+        dtype
+    )
 
 
 def _kind(value: object) -> str:
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
 
 
-def _refuse_other_devices(name: str, value: Any) -> None:
+def _unreadable(name: str, value: object, error: Exception) -> TypeError:
+    return TypeError(f"{name} is a {_kind(value)} that cannot be read: {error}")
+
+
+def _check_device(name: str, value: Any, also: int = _CPU) -> int:
     try:
-        device = int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else 1
+        device = int(value.__dlpack_device__()[0]) if hasattr(value, "__dlpack_device__") else _CPU
     except Exception:  # DLPack has no number for torch's "meta", for one
         device = int(getattr(getattr(value, "device", None), "type", "cpu") == "cpu")
-    if device not in _IN_CPU_MEMORY:
+    if device not in (*_IN_CPU_MEMORY, also):
         where = getattr(value, "device", None) or _DEVICES.get(device, f"number {device}")
         raise TypeError(
             f"{name} is on the device {where}, and armnorm runs on the CPU; "
             f"move it there first, as with {name}.cpu()"
         )
+    return device
 
 
 def _plain_tensor(name: str, value: Any, writing: bool) -> Any:
     """Takes off what torch keeps beside a tensor's memory, and DLPack would refuse or lose."""
-    if not hasattr(value, "is_neg"):
-        return value
     if "strided" not in str(value.layout) or value.is_nested:
         kind = "nested tensor" if value.is_nested else f"sparse or opaque tensor ({value.layout})"
         raise TypeError(f"{name} is a {kind}; pass a dense one, as with {name}.to_dense()")
     if writing and value.is_neg():
         raise TypeError(f"{name} is a negated view; pass a tensor that holds its own values")
-    return value.detach().resolve_conj().resolve_neg()
-
-
-def _export(value: Any) -> object:
+    _check_device(name, value)
     try:
-        return value.__dlpack__(max_version=(1, 0))  # which can say that the memory is read-only
+        plain = value.detach().resolve_conj().resolve_neg()
+        if not _native.tensor(plain):
+            plain.__dlpack__()  # which says why
+    except Exception as error:
+        raise _unreadable(name, value, error) from error
+    return plain
+
+
+def _export(value: Any, on_metal: bool) -> object:
+    """MLX calls its memory Metal's, but the CPU shares it. Newer releases give the CPU's address on
+    request, and older ones, which take no arguments, always do."""
+    try:
+        return value.__dlpack__(max_version=(1, 0), **{"dl_device": (_CPU, 0)} if on_metal else {})
     except TypeError:
         return value.__dlpack__()

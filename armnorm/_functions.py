@@ -154,8 +154,8 @@ def add_layer_norm(
 ) -> tuple[Array, Array]:
     """Layer norm of x + residual over the last axis, in one trip through memory.
 
-    Returns (y, total), where total is the sum rounded to `sum_out`'s type, or else to x's.
-    `sum_out=residual` keeps a residual stream in place.
+    Returns (y, total). y has x's type. total is the sum, rounded to `sum_out`'s type, or else to
+    one that holds both x's and the residual's. `sum_out=residual` keeps a residual stream in place.
 
     >>> add_layer_norm([1.0, 2.0], [0.0, 1.0], eps=0)
     (array([-1.,  1.]), array([1., 3.]))

@@ -1,7 +1,7 @@
 """What the calls ask of the kernels: from checked arrays to a job, with its new results."""
 
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Job(NamedTuple):
     weight_offset: float = 0.0
 
 
-def new_result(x: Array, dtype: DType | None = None, order: str = "K") -> Array:
+def new_result(x: Array, dtype: DType | None = None) -> Array:
     """An array for x's result, in x's memory order so that the kernels walk both alike."""
     dtype = float_type(x.dtype) if dtype is None else dtype
     if x.size * dtype.itemsize > sys.maxsize:  # NumPy's own error for this is a ValueError
@@ -32,7 +32,7 @@ def new_result(x: Array, dtype: DType | None = None, order: str = "K") -> Array:
     broadcast = 0 in x.strides and any(
         size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True)
     )  # such an axis has no place in that order
-    return np.empty_like(x, dtype, "C" if broadcast or order == "C" else "K")
+    return np.empty_like(x, dtype, "C" if broadcast else "K")
 
 
 def result(x: Array, out: Array | None) -> Array:
@@ -81,16 +81,26 @@ def over_groups(
     value for each group on axis 1. The statistics are (batch, group)."""
     batch, channels, *rest = x.shape
     if x.size:
-        kept = [axis for axis, size in enumerate(rest, 2) if size > 1]  # x may have the most axes
-
-        def split(array: Array) -> Array:  # which never copies
-            shape = (1,) * (x.ndim - array.ndim) + array.shape
-            by_group = (groups, channels // groups) if shape[1] == channels else (shape[1], 1)
-            return array.reshape(shape[0], *by_group, *[shape[axis] for axis in kept])
-
-        arrays = [array if array is None else split(array) for array in (x, weight, bias, y)]
+        ones = tuple(axis for axis, size in enumerate(rest, 2) if size == 1)
+        arrays: list[
+            Any
+        ] = [  # x may have as many axes as NumPy allows, so those of length 1 go first
+            a
+            if a is None
+            else split_groups(a[(None,) * (x.ndim - a.ndim)].squeeze(ones), 1, channels, groups)
+            for a in (x, weight, bias, y)
+        ]
     else:
-        kept, empty = [], np.empty((batch, groups, 0), y.dtype)
+        empty = np.empty((batch, groups, 0), y.dtype)
         arrays = [x.reshape(empty.shape), None, None, empty]
-    job = over_axes(LAYER_NORM, tuple(range(2, 3 + len(kept))), *arrays, wanted)  # type: ignore[arg-type,call-arg]
+    axes = tuple(range(2, arrays[0].ndim))
+    job = over_axes(LAYER_NORM, axes, *arrays, wanted)  # type: ignore[call-arg]
     return with_statistics_as(job._replace(results=(y, *job.results[1:])), batch, groups)
+
+
+def split_groups(array: Array, axis: int, channels: int, groups: int) -> Array:
+    """A view with the axes (group, channel) in place of one that has a value for each channel, for
+    each group, or for all."""
+    before, (length, *after) = array.shape[:axis], array.shape[axis:]
+    parts = (groups, channels // groups) if length == channels else (length, 1)
+    return array.reshape(*before, *parts, *after)

@@ -25,10 +25,10 @@ class _Norm:
     _operation: ClassVar[int]
 
     def __init__(self, weight: Input, bias: Input | None, eps: float) -> None:
-        weight = _checks.real_array("weight", weight)
+        weight = _checks.real_array("weight", _checks.parameter_array("weight", weight))
         _checks.rank("weight", weight, range(1, weight.ndim + 1), "an array with a row's shape")
         if bias is not None:
-            bias = _checks.real_array("bias", bias)
+            bias = _checks.real_array("bias", _checks.parameter_array("bias", bias))
             if bias.shape not in (weight.shape, (weight.size,)):
                 raise ValueError(
                     f"bias has shape {bias.shape}; it must have weight's, {weight.shape}"

@@ -16,21 +16,23 @@ LP_NORMS: dict[float, int] = {
     2: lib.ARMNORM_L2_NORM,
     np.inf: lib.ARMNORM_MAX_NORM,
 }
-# The numbers that arrays.c reads as they are, and the types that it gives them.
-NUMBERS = {**dict.fromkeys([float, int, np.float64], np.float64), np.float32: np.float32}
 NO_OVERLAP: int = lib.ARMNORM_NO_OVERLAP
 OVERLAP: int = lib.ARMNORM_OVERLAP
 MAX_THREADS: int = lib.MAX_THREADS
 
-# These are described in csrc/python/binding.h and arrays.c.
-if lib.armnorm_add_array_functions(*map(id, (_kernels, np.ndarray, np.generic, np.float32))):
-    raise ImportError("armnorm's extension could not be set up")
+# csrc/python/ describes these.
+if lib.armnorm_add_array_functions(id(_kernels)):
+    raise ImportError(f"this armnorm cannot find the C interface of NumPy {np.__version__}")
 layout: Callable[..., bytes | None] = _kernels.layout
-addresses: Callable[..., bytes] = _kernels.addresses
+patch_layout: Callable[..., bytes | None] = _kernels.patch_layout
 plan: Callable[..., bytes] = _kernels.plan
+new_results: Callable[[tuple[Any, ...], Any, Any], Any] = _kernels.new_results
+bind: Callable[..., bytes] = _kernels.bind
+stride_pattern: Callable[[object], bytes | None] = _kernels.stride_pattern
 tensor: Callable[[object], tuple[Any, ...] | None] = _kernels.tensor
-run: Callable[[bytes, bytes, float], int] = lib.armnorm_python_run
-run_on_openmp: Callable[[bytes, bytes, float, int, int], int] = lib.armnorm_python_run_on_openmp
+run: Callable[[bytes, float], int] = lib.armnorm_python_run
+run_on_openmp: Callable[[bytes, float, int, int], int] = lib.armnorm_python_run_on_openmp
+usable_cpus: Callable[[], int] = lib.armnorm_usable_cpus
 use_backend: Callable[[int], None] = lib.armnorm_use_backend
 get_threads: Callable[[], int] = lib.armnorm_get_threads
 set_threads: Callable[[int], None] = lib.armnorm_set_threads
@@ -64,10 +66,12 @@ def why_no_neon() -> str | None:
 
 def _check_array_fields() -> None:
     """The C side reads NumPy's objects without its headers. No other layout may pass unnoticed."""
-    probe = np.empty((3, 10), ">f4")[:, ::2]
-    words = memoryview(addresses(probe, ()) + (layout(None, None, probe) or b"")).cast("P").tolist()
+    array, scalar = np.empty((3, 5), ">f4"), np.float64(2.5)
+    key = memoryview(layout(None, None, array) or b"").cast("P").tolist()
+    data = ffi.cast("uintptr_t *", id(array) + object.__basicsize__)[0]
+    value = ffi.cast("double *", id(scalar) + object.__basicsize__)[0]
     flags = 2 << 16 | 0x400 | ord(">")
-    if [words[0], *words[-6:]] != [probe.ctypes.data, flags, id(np.float32), 3, 40, 5, 8]:
+    if [data, value, *key[-6:]] != [array.ctypes.data, 2.5, flags, id(np.float32), 3, 5, 20, 4]:
         raise ImportError(f"this armnorm cannot read the arrays of NumPy {np.__version__}")
 
 

@@ -24,7 +24,7 @@ def _same_elements(a: Array, b: Array) -> bool:
     )
 
 
-def unspoiled(array: Array | None, outputs: list[Array], in_place: bool) -> Array | None:
+def copy_if_overlapping(array: Array | None, outputs: list[Array], in_place: bool) -> Array | None:
     """An input, or a copy of it if writing the outputs would change it before it is read."""
     if array is not None and any(
         overlap(array, output) and not (in_place and _same_elements(array, output))

@@ -1,36 +1,35 @@
 """The one way from a call to the kernels, for functions, layers and adapters alike.
 
-A layout is all that the checks look at: the options, and each array's class, type, shape, strides
-and writability. The first call with a layout has it checked and planned; later ones find the plan.
-What a layout does not settle (overlap, the backend, the threads) is left to each run, in C.
+A layout is all that the checks look at: the options, and each array's class, type, shape,
+writability and pattern of strides. The first call with a layout is checked and planned; later ones
+find the plan. Overlap, the backend and the threads are left to each run, in C.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import inf
-from operator import call
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from armnorm import _checks, _native
+from armnorm import _checks, _dlpack, _native
 from armnorm._jobs import Job
-from armnorm._native import NUMBERS, TYPE_CODES, addresses, layout
-from armnorm._overlap import unspoiled
+from armnorm._native import TYPE_CODES, bind, layout, new_results
+from armnorm._overlap import copy_if_overlapping
 from armnorm._types import Array
 
 Describe: TypeAlias = Callable[..., Job]  # of the options and the six arrays that `run` takes
 NAMES = ("x", "weight", "bias", "out", "residual", "sum_out")
-MAX_PLANS = 1024  # of under 2 KB each, at the usual ranks
+MAX_PLANS = 16384  # of under 2 KB each: enough for 8 batch sizes by 512 lengths, in four layers
 
 
 @dataclass(slots=True)  # unpacking a NamedTuple would be a twentieth of a call
 class Plan:
-    steps: bytes  # struct plan, in csrc/runtime/plan.h
-    new_y: Callable[[], Any]
-    new_others: tuple[Callable[[], Any], ...]  # for the total, or the statistics
-    named: object  # what the key names by its address, and so must not be freed
+    native: bytes  # struct cached_plan, in csrc/python/plan.c
+    results: tuple[Any, ...]  # what new_results allocates
+    writes_tensors: bool
+    keep_alive: object  # what the key names by its address
 
 
 # A dict's operations are atomic, so threads and fork need no lock. The torch patch's plans are here
@@ -53,94 +52,104 @@ def run(
     if type(eps) is not float or not 0.0 < eps < inf:
         eps = _checks.eps(eps)
     plan = plans.get(key := layout(describe, options, x, weight, bias, out, residual, sum_out))
-    if plan is None:
-        return _run_unplanned(key, describe, options, eps, x, weight, bias, out, residual, sum_out)
-    y = plan.new_y() if out is None else out
-    others = (
-        plan.new_others and tuple(map(call, plan.new_others)) if sum_out is None else (sum_out,)
-    )
-    if status := _native.run(plan.steps, addresses(x, weight, bias, y, residual, others), eps):
-        return _run_again(status, describe, options, eps, x, weight, bias, out, residual, sum_out)
-    return (y, *others) if others else y
+    if plan is not None:
+        results = new_results(plan.results, out, sum_out)
+        if not _native.run(bind(plan.native, x, weight, bias, residual, results), eps):
+            if plan.writes_tensors:
+                _dlpack.mark_written(out, sum_out)
+            return results
+    return _run_checked(key, describe, options, eps, (x, weight, bias, out, residual, sum_out))
 
 
-def _run_unplanned(
-    key: bytes | None, describe: Describe, options: object, eps: float, *given: Any
+def _run_checked(
+    key: bytes | None, describe: Describe, options: object, eps: float, given: Sequence[Any]
 ) -> Any:
-    x, weight, bias, out, residual, sum_out = given
-    if key is None:  # once a list, say, is an array, the call may have a plan after all
-        converted = _as_arrays(describe, given, unless_readable=True)
-        if layout(describe, options, *converted):
-            return _as_given(run(describe, options, eps, *converted), out, sum_out)
+    """The slow path: for a new layout, an argument that must be converted, or an overlap."""
+    arrays = _as_arrays(getattr(describe, "names", NAMES), given)
+    _, _, _, out, _, sum_out = given
+    if key is None and layout(describe, options, *arrays):
+        results = run(describe, options, eps, *arrays)  # a list, say, has a plan as an array
+    else:
+        job = describe(options, *arrays)
+        native = native_plan(job, arrays, may_overlap=out is not None or sum_out is not None)
+        if key and key not in plans and _holds_no_copy(job, arrays):
+            writes_tensors = any(map(_dlpack.is_torch_tensor, (out, sum_out)))
+            keep_alive = describe, *map(type, given)
+            cache_plan(key, Plan(native, _specs(job.results), writes_tensors, keep_alive))
+        status = _run_job(job, native, eps)
+        if status == _native.OVERLAP:  # nothing has been written
+            job = describe(options, *_without_overlap(*arrays))
+            status = _run_job(job, native_plan(job, (), may_overlap=False), eps)
+        if status:
+            raise MemoryError("no memory for the kernels' scratch space")
+        results = job.results if len(job.results) > 1 else job.results[0]
 
-    arrays = _as_arrays(describe, given)
-    job = describe(options, *arrays)
-    steps = steps_of(job, may_overlap=out is not None or sum_out is not None)
-    y, others, where = job.results[0], job.results[1:], addresses(job.arrays)
-    weight = arrays[1] if type(weight) in NUMBERS else weight  # a number has no address to keep
-    bias = arrays[2] if type(bias) in NUMBERS else bias
-    # Not if the job holds a copy of an array, as of a parameter that could not be reshaped.
-    if key and where == addresses(x, weight, bias, y, residual, others):
-        named = describe, *map(type, given)
-        remember(key, Plan(steps, _maker(y), tuple(map(_maker, others)), named))
-    if status := _native.run(steps, where, eps):
-        return _run_again(status, describe, options, eps, *given)
-    return _as_given(job.results if others else y, out, sum_out)
-
-
-def remember(key: bytes, plan: object) -> None:
-    if len(plans) >= MAX_PLANS:
-        plans.clear()
-    plans[key] = plan
-
-
-def _run_again(status: int, describe: Describe, options: object, eps: float, *given: Any) -> Any:
-    """Nothing has been written. If two arrays may overlap, copy what would be spoiled."""
-    if status == _native.OVERLAP:
-        x, weight, bias, out, residual, sum_out = _as_arrays(describe, given)
-        _checks.separate(out, sum_out)
-        outputs = [output for output in (out, sum_out) if output is not None]
-        x, residual = (unspoiled(array, outputs, in_place=True) for array in (x, residual))
-        weight, bias = (unspoiled(array, outputs, in_place=False) for array in (weight, bias))
-        job = describe(options, x, weight, bias, out, residual, sum_out)
-        if not _native.run(steps_of(job, may_overlap=False), addresses(job.arrays), eps):
-            _, _, _, out, _, sum_out = given
-            return _as_given(job.results if job.results[1:] else job.results[0], out, sum_out)
-    raise MemoryError("no memory for the kernels' scratch space")
-
-
-def _as_arrays(
-    describe: Describe, given: Sequence[Any], unless_readable: bool = False
-) -> list[Any]:
-    return [
-        value
-        if value is None
-        or type(value) is np.ndarray
-        or (unless_readable and layout(None, None, value))
-        else _checks.array(name, value, writing=name in ("out", "sum_out"))
-        for name, value in zip(getattr(describe, "names", NAMES), given)  # noqa: B905
-    ]
-
-
-def _as_given(results: Any, out: Any, sum_out: Any) -> Any:
-    """The caller's own outputs, in place of the views of them."""
+    # The caller gets its own outputs back, and not the views of them.
+    _dlpack.mark_written(out, sum_out)
     if type(results) is not tuple:
         return results if out is None else out
     return results[0] if out is None else out, *(results[1:] if sum_out is None else [sum_out])
 
 
-def steps_of(job: Job, may_overlap: bool) -> bytes:
+def _as_arrays(names: Sequence[str], given: Sequence[Any]) -> list[Any]:
+    parameter, output = _checks.parameter_array, _checks.output_array
+    converters = _checks.array, parameter, parameter, output, _checks.array, output
+    return [
+        value if value is None or type(value) is np.ndarray else convert(name, value)
+        for convert, name, value in zip(converters, names, given, strict=True)
+    ]
+
+
+def _holds_no_copy(job: Job, arrays: Sequence[Any]) -> bool:
+    """Reshaping a strided parameter may copy it, and such a plan fits only that copy."""
+    pairs = zip(job.arrays[1:3], arrays[1:3], strict=True)
+    return all(p is None or p is q or not p.size or np.may_share_memory(p, q) for p, q in pairs)
+
+
+def _without_overlap(*arrays: Any) -> list[Any]:
+    """Copies each input that writing the outputs would change before it is read."""
+    x, weight, bias, out, residual, sum_out = arrays
+    _checks.separate(out, sum_out)
+    outputs = [output for output in (out, sum_out) if output is not None]
+    x, residual = (copy_if_overlapping(array, outputs, in_place=True) for array in (x, residual))
+    weight, bias = (copy_if_overlapping(array, outputs, in_place=False) for array in (weight, bias))
+    return [x, weight, bias, out, residual, sum_out]
+
+
+def _run_job(job: Job, native: bytes, eps: float) -> int:
+    x, weight, bias, y, residual, *others = *job.arrays, None
+    outputs = y, *[output for output in others if output is not None]
+    return _native.run(bind(native, x, weight, bias, residual, outputs), eps)
+
+
+def native_plan(job: Job, given: Sequence[Array | None], may_overlap: bool) -> bytes:
+    """The job's first arrays are reshaped views of the `given` ones. Where those are not
+    contiguous, the plan will follow the strides that each call brings."""
     types = [None if array is None else TYPE_CODES[array.dtype] for array in job.arrays]
     axes = sum([1 << axis for axis in job.axes])
     flags = 0 if may_overlap else _native.NO_OVERLAP
-    return _native.plan(job.operation, axes, flags, job.weight_offset, types, job.arrays)
+    strided = sum(
+        [
+            1 << i
+            for i, array in enumerate(given)
+            if array is not None and not array.flags.c_contiguous
+        ]
+    )
+    return _native.plan(job.operation, axes, flags, job.weight_offset, types, job.arrays, strided)
 
 
-def _maker(like: Array) -> Callable[[], Array]:
-    if like.flags.c_contiguous:
-        return partial(np.empty, like.shape, like.dtype)
-    strided: Any = np.ndarray
-    return partial(strided, like.shape, like.dtype, None, 0, like.strides)
+def _specs(results: Sequence[Array]) -> tuple[Any, ...]:
+    pairs = [(a.dtype, struct.pack(f"{2 * a.ndim}n", *a.shape, *a.strides)) for a in results]
+    return sum(pairs, ())
+
+
+def cache_plan(key: bytes, plan: object) -> None:
+    """A full cache drops every other plan. Dropping all, or the oldest, would leave none to be
+    found when more layouts than it holds come in rotation."""
+    if len(plans) >= MAX_PLANS:
+        for old in list(plans)[::2]:
+            plans.pop(old, None)
+    plans[key] = plan
 
 
 def naming(*names: str) -> Callable[[Describe], Describe]:

@@ -76,7 +76,7 @@ def _default_threads() -> int:
         warnings.warn(
             f"ignoring OMP_NUM_THREADS={text!r}, which must be {_THREAD_COUNTS}", stacklevel=1
         )
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _native.usable_cpus()
 
 
 _native.set_threads(min(_default_threads(), _native.MAX_THREADS))

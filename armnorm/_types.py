@@ -49,6 +49,14 @@ def float_type(dtype: DType) -> DType:
     return np.dtype(dtype.type) if is_float(dtype) else FLOAT64
 
 
+def sum_type(x: DType, residual: DType) -> DType:
+    """The smallest float type that holds the values of both, as NumPy's x + residual has."""
+    if not is_float(x) or residual.itemsize == 1 or x.type.__name__ == residual.type.__name__:
+        return float_type(x)
+    holds_residual = compute_type(residual) if residual.itemsize > 2 else FLOAT32
+    return np.promote_types(compute_type(x), holds_residual)
+
+
 def compute_type(dtype: DType) -> DType:
     """The type of the statistics of such values, and one that holds each of them."""
     return FLOAT32 if dtype.itemsize < 8 and is_float(dtype) else FLOAT64

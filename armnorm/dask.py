@@ -144,7 +144,7 @@ def _parameter(name: str, value: Any, x: Any, axes: Shape) -> Any:
             return value[(None,) * (x.ndim - value.ndim)]
     if value is None:
         return None
-    given = value.compute() if isinstance(value, da.Array) else value
+    given = value.compute() if isinstance(value, da.Array) else _checks.parameter_array(name, value)
     own = widened(_parameter_in_rank(name, given, x, axes))  # the caller may yet change theirs
     return da.from_array(own, chunks=-1) if _differs_by_row(own, axes) else own
 

@@ -12,9 +12,9 @@ from armnorm._torch.report import Report
 with extra("torch", "torch"):
     from torch import nn
 
-    from armnorm._torch.forward import install, patch_of, remove
-    from armnorm._torch.recognize import confirm, looks_like_a_norm
-    from armnorm._torch.source import Unrecognized
+    from armnorm._torch.forward import install, original_class, patched_class, remove
+    from armnorm._torch.guards import Guards, Unrecognized
+    from armnorm._torch.recognize import check_computes_a_norm, check_patchable, looks_like_a_norm
 
 __all__ = ["patch", "unpatch"]
 
@@ -25,6 +25,17 @@ def _modules(model: Any) -> Any:
     return model.named_modules()
 
 
+def _check(module: Any) -> None:
+    original = original_class(module)
+    if original is type(module):
+        check_patchable(module)
+    try:
+        kind = patched_class(module)
+    except Exception as error:  # from its metaclass, or its __init_subclass__
+        raise Unrecognized(f"its class allows no subclass: {error}") from error
+    check_computes_a_norm(module, Guards(module, kind, original))
+
+
 def patch(model: Any) -> Report:
     """Patch the model in place. The report has `.patched` (names), `.skipped` (name: reason) and
     `.calls`, which goes on counting: `.served` and `.fell_back` (reason: count) for each name.
@@ -32,32 +43,31 @@ def patch(model: Any) -> Report:
     >>> patch(nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8)))
     armnorm: 1 patched, 0 skipped
       patched 1
+      served no call so far; under torch.compile none reaches armnorm
     """
     report = Report()
     for name, module in _modules(model):
-        earlier = patch_of(module)
-        if not (earlier or looks_like_a_norm(module)):
+        if not looks_like_a_norm(module):
             continue
         try:
-            if earlier:
-                remove(module)  # and look afresh, since the module may have changed
-            confirm(module)
+            _check(module)
         except Unrecognized as reason:
+            remove(module)  # it may have changed since it was last patched
             report.skipped[name] = str(reason)
         else:
             report.patched.append(name)
-            report.calls[name] = install(module, earlier).calls
+            report.calls[name] = install(module).calls
     return report
 
 
 def unpatch(model: Any) -> None:
-    """Give every patched module its own forward back, as torch.jit.script needs.
+    """Give every patched module its own class back, as torch.jit.script needs.
 
     >>> model = nn.LayerNorm(8)
     >>> _ = patch(model)
     >>> unpatch(model)
-    >>> "forward" in vars(model)
-    False
+    >>> type(model) is nn.LayerNorm
+    True
     """
     for _, module in _modules(model):
         remove(module)

@@ -29,7 +29,7 @@ SPELLINGS = [
     "layer_norm(x, memory_mapped, b)",
     "layer_norm(x, w, b, out=y)",
     "layer(x)",
-    "layer_norm(x, w, 0.5)",
+    "layer_norm(x, w, numpy_scalar)",
     "layer_norm(x, w, b, return_stats=True)",
     "matrix_norm_row(x, w, b)",
     "add_layer_norm(x, y, w, b)",
@@ -37,6 +37,7 @@ SPELLINGS = [
     "layer_norm(x, bfloat16, bfloat16)",
     "layer_norm(x, float64, float64)",
     "layer_norm(every_other, w, b)",
+    "layer_norm(last_token, w, b)",
     "lp_normalize(x, inf, scale=127, out=int8)",
     "paddle.layer_norm(x, w, b)",
     "onnx.layer_normalization(x, w, b)",
@@ -96,6 +97,7 @@ def spellings(folder: str) -> None:
         "bfloat16": w.astype(ml_dtypes.bfloat16),
         "float64": w.astype(float),
         "every_other": normal(1, 2 * 768)[:, ::2],
+        "last_token": normal(1, 9, 768)[:, -1:],
         "int8": np.empty((1, 768), np.int8),
     }
     region = partial(as_written, names=names)

@@ -49,7 +49,7 @@ def built(kind: Any) -> Iterator[Any]:
                 break
 
 
-def disagrees(module: Any) -> bool:
+def disagrees(kind: Any, module: Any) -> bool:
     for parameter in module.parameters():
         torch.nn.init.normal_(parameter)
     for dtype, tolerance in TOLERANCES.items():
@@ -62,7 +62,7 @@ def disagrees(module: Any) -> bool:
                 with suppress(Exception):  # a shape that it does not take
                     found = patched(given)
                 if calls.served > served:
-                    wanted = type(patched).forward(patched, given)
+                    wanted = kind.forward(patched, given)
                     if (found.dtype, found.stride()) != (wanted.dtype, wanted.stride()):
                         return True
                     if (found - wanted).abs().max() > tolerance * wanted.abs().max():
@@ -81,7 +81,7 @@ def main() -> None:
         for kind in classes(library):
             for module in built(kind) if issubclass(kind, torch.nn.Module) else ():
                 report = armnorm.torch.patch(module)
-                if "" in report.patched and disagrees(module):
+                if "" in report.patched and disagrees(kind, module):
                     wrong.append(kind.__name__)
                 if "" in report.patched or "" in report.skipped:  # and not a container of norms
                     outcomes[report.skipped.get("", "patched")].append(kind.__name__)

@@ -14,6 +14,7 @@ from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 import armnorm
+from armnorm._torch.forward import original_class
 from bench import save
 from bench.report import table
 
@@ -86,7 +87,7 @@ def in_turn(norms: list[Any], job: Callable[[], object], rounds: int, repeats: i
 
         return call
 
-    stock = [timed(type(norm).forward.__get__(norm)) for norm in norms]
+    stock = [timed(original_class(norm).forward.__get__(norm)) for norm in norms]
     patched = [timed(norm.forward) for norm in norms]
     times = []
     for forwards in [stock, patched] * (rounds + 1):

@@ -60,16 +60,13 @@ def time_in(norms: list[Any], job: Callable[[], object]) -> tuple[float, float]:
 
         return call
 
-    own = [vars(norm).get("forward") for norm in norms]
     for norm in norms:
         norm.forward = timed(norm.forward)
     start = time.perf_counter()
     job()
     whole = time.perf_counter() - start
-    for norm, forward in zip(norms, own, strict=True):
+    for norm in norms:
         del norm.forward
-        if forward:
-            norm.forward = forward
     return spent[0], whole
 
 

@@ -270,13 +270,17 @@ def test_total_is_the_rounded_sum_and_y_its_plain_norm(name, dtype):
         x = np.asarray(normal(shape, dtype), order=order)
         residual, weight = normal(shape, residual_type, 2, seed=3), normal(shape[-1])
         y, total = add(x, residual, weight)
-        assert total.dtype == dtype
+        assert (y.dtype, total.dtype) == (dtype, (x + residual).dtype)
+        assert y.strides == x.strides
+        assert total.flags[order + "_CONTIGUOUS"]
         both = x.astype(np.float64) + residual.astype(np.float64)
         if residual.dtype == dtype:
             assert_same_bits(total, both.astype(dtype))
-        step = 2.0 ** -FORMATS[dtype.name][0]
+        step = 2.0 ** -FORMATS[total.dtype.name][0]
         assert np.all(
             np.abs(total.astype(np.float64) - both)
             <= 0.5001 * step * np.maximum(np.abs(both), 1e-4)
         )
-        assert_same_bits(y, plain(total, weight))
+        assert_within_bound(y, name, total, weight)
+        if order == "C":
+            assert_same_bits(y, plain(total, weight, out=np.empty_like(y)))

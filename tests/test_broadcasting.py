@@ -78,12 +78,14 @@ def test_one_rows_huge_weight_does_not_change_anothers_bits():
 def test_scalars(dtype):
     x = normal((5, 40), dtype)
     for weight, bias in [
-        (2, -1.5),
-        (-3, 0.25),
+        (np.float64(2), np.float64(-1.5)),
+        (np.float64(-3), np.float64(0.25)),
         (np.float32(0.3), np.array(7)),
         (np.float32(5), np.array(1)),
-        (True, np.float64(2)),
-        (2.5, 10**3),
+        (np.True_, np.float16(2)),
+        (np.int8(-3), np.uint64(10**3)),
+        (np.int8(4), np.uint64(3)),
+        (dtype.type(2.5), dtype.type(-1)),
     ]:
         for given in (x, x[:, :5], x.T):
             assert_within_bound(
@@ -92,7 +94,7 @@ def test_scalars(dtype):
             assert_within_bound(armnorm.rms_norm(given, weight, bias), "rms", given, weight, bias)
 
 
-def test_the_released_reading_wins():
+def test_a_rows_own_shape_and_the_channels():
     x, w = normal((4, 4, 4)), normal((4, 4), seed=1)
     y = armnorm.layer_norm(x, w, axis=(0, 1))  # a row's shape, and not x's last two axes
     assert_within_bound(y, "layer", x, w[:, :, None], axis=(0, 1))
@@ -102,6 +104,32 @@ def test_the_released_reading_wins():
     assert_within_bound(armnorm.instance_norm(x, w), "layer", x, w[:, :, None])  # (N, C)
     assert_within_bound(armnorm.instance_norm(x, w[:, :1]), "layer", x, w[:, :1])  # (C, 1)
     assert_same_bits(armnorm.instance_norm(x, w[:1]), armnorm.instance_norm(x, w[0]))  # (1, C)
+    pictures = normal((4, 4, 4, 4))
+    right = armnorm.instance_norm(pictures, w[0])
+    for shape in [(4, 1, 1), (1, 4, 1, 1), (1, 4)]:
+        assert_same_bits(armnorm.instance_norm(pictures, w[0].reshape(shape)), right)
+    y = armnorm.layer_norm(pictures, w[0].reshape(4, 1, 1), axis=1)
+    assert_within_bound(y, "layer", pictures, w[0].reshape(4, 1, 1), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "x_shape", "weight_shape"),
+    [
+        (lambda x, w: armnorm.group_norm(x, 2, w), (7, 8, 8, 8), (8, 8)),
+        (lambda x, w: armnorm.group_norm(x, 2, None, w), (2, 4, 4, 4), (4, 1)),
+        (lambda x, w: armnorm.instance_norm(x, w), (2, 4, 5, 6), (4, 5, 6)),
+        (lambda x, w: armnorm.layer_norm(x, w, axis=(0, 1)), (3, 4, 4), (4, 4)),
+        (lambda x, w: armnorm.layer_norm(x, w, axis=(0, 1)), (4, 4, 4), (4, 1)),
+        (lambda x, w: armnorm.rms_norm(x, w, axis=1), (2, 4, 4, 4), (4, 1)),
+        (lambda x, w: armnorm.rms_norm(x, w, axis=(0, 2)), (1, 3, 4, 5), (4, 1)),
+    ],
+)
+def test_equal_lengths_never_choose_a_reading(call, x_shape, weight_shape):
+    x, w = normal(x_shape), normal(weight_shape)
+    with pytest.raises(ValueError, match=f"all {x.ndim} dimensions"):
+        call(x, w)
+    w = w[(None,) * (x.ndim - w.ndim)]
+    assert_same_bits(call(x, w), call(x, np.broadcast_to(w, x_shape).copy()))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

@@ -94,6 +94,10 @@ def test_unknown_sizes_and_refusals(da):
     assert_same_bits(armnorm.dask.rms_norm(y).compute(), armnorm.rms_norm(y.compute()))  # no growth
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         armnorm.dask.rms_norm(chosen, axis=0)
+    with pytest.raises(TypeError, match="bias is the Python number"):
+        armnorm.dask.rms_norm(lazy, x[0], 1e-6)
+    with pytest.raises(ValueError, match="all 3 dimensions"):
+        armnorm.dask.rms_norm(da.ones((4, 4, 4)), da.ones((4, 1)), axis=(0, 1))
     with pytest.raises(ValueError, match="weight has shape"):
         armnorm.dask.layer_norm(lazy, np.ones(3))
     with pytest.raises(TypeError, match="complex"):

@@ -38,11 +38,37 @@ class Retyped(Old):
         self.array, self.field, self.value = array, field, value
 
     def __dlpack__(self, stream=None):
-        capsule, pointer = self.array.__dlpack__(), ctypes.pythonapi.PyCapsule_GetPointer
-        pointer.restype, pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+        capsule = self.array.__dlpack__()
         offset = ctypes.sizeof(ctypes.c_void_p) + {"device": 0, "kind": 12, "lanes": 14}[self.field]
-        ctypes.c_uint8.from_address(pointer(capsule, b"dltensor") + offset).value = self.value
+        ctypes.c_uint8.from_address(contents(capsule) + offset).value = self.value
         return capsule
+
+
+class Writable:
+    """Exports another's DLTensor as DLPack 1.0 does, which NumPy can do only from 2.1 on."""
+
+    def __init__(self, array):
+        self.old = Old(array) if isinstance(array, np.ndarray) else array
+
+    def __dlpack__(self, max_version):
+        self.capsule, word = self.old.__dlpack__(), ctypes.sizeof(ctypes.c_void_p)
+        tensor = ctypes.string_at(contents(self.capsule), 3 * word + 24 + (word == 4) * 4)
+        header = np.uint32([1, 0]).tobytes() + bytes(2 * word + 8)  # the flags are last
+        self.memory, new = (
+            ctypes.create_string_buffer(header + tensor),
+            ctypes.pythonapi.PyCapsule_New,
+        )
+        new.restype, new.argtypes = (
+            ctypes.py_object,
+            [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p],
+        )
+        return new(self.memory, b"dltensor_versioned", None)
+
+
+def contents(capsule):
+    pointer = ctypes.pythonapi.PyCapsule_GetPointer
+    pointer.restype, pointer.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+    return pointer(capsule, b"dltensor")
 
 
 def as_bfloat16(bits):
@@ -50,7 +76,7 @@ def as_bfloat16(bits):
 
 
 @pytest.mark.parametrize("wrap", [Foreign, Old])
-def test_inputs_and_outputs(wrap):
+def test_inputs(wrap):
     for kind in ("f4", "f2", "f8", "i1", "u2", "i8"):
         x, (w, b) = np.abs(normal((6, 40)) * 9).astype(kind)[:, ::2], parameters(20)
         y = armnorm.layer_norm(wrap(x), wrap(w), wrap(b))
@@ -59,14 +85,49 @@ def test_inputs_and_outputs(wrap):
         assert_same_bits(armnorm.LayerNorm(wrap(w), wrap(b))(wrap(x)), y)
         assert_same_bits(armnorm.layer_norm([wrap(row) for row in x], w, b), y)
 
+
+def test_outputs():
     x, residual = normal((6, 20)), normal((6, 20), seed=1)
     right = armnorm.add_rms_norm(x, residual)
-    out, stream = wrap(x), wrap(residual)
+    out, stream = Writable(x), Writable(residual)
     found = armnorm.add_rms_norm(out, stream, out=out, sum_out=stream)
     assert found[0] is out
     assert found[1] is stream
     assert_same_bits(x, right[0])
     assert_same_bits(residual, right[1])
+
+
+def test_a_capsule_that_cannot_say_read_only_is_not_written():
+    x = normal((2, 8))
+    before = x.copy()
+    armnorm.add_rms_norm(before, before, out=Writable(x.copy()), sum_out=Writable(x.copy()))
+    for name in ("out", "sum_out"):
+        for output in (Old(x), x.__dlpack__()):
+            with pytest.raises(ValueError, match=f"^{name} .*does not say .* may be written"):
+                armnorm.add_rms_norm(before, before, **{name: output})
+    assert_same_bits(x, before)
+
+
+def test_metal_memory_is_read_if_the_cpu_shares_it():
+    """As MLX's arrays answer on Apple silicon."""
+
+    class Older(Old):
+        def __dlpack_device__(self):
+            return 8, 0
+
+    class Newer(Older):
+        def __dlpack__(self, *, max_version=None, dl_device=None):
+            return (Old(x) if dl_device == (1, 0) else Retyped(x, "device", 8)).__dlpack__()
+
+    class Private(Older):
+        def __dlpack__(self):
+            return Retyped(x, "device", 8).__dlpack__()
+
+    x = normal((2, 8))
+    for kind in (Older, Newer):
+        assert_same_bits(armnorm.rms_norm(kind(x)), armnorm.rms_norm(x))
+    with pytest.raises(TypeError, match="in the CPU's memory"):
+        armnorm.rms_norm(Private(x))
 
 
 def test_a_plan_for_a_capsule_fits_only_its_like():
@@ -92,7 +153,7 @@ def test_an_array_whose_dlpack_does_not_work_is_asked_for_numpys():
 
 def test_overlap_and_empty_arrays():
     memory = normal((7, 20))
-    right, out = armnorm.layer_norm(memory[:6]), Foreign(memory[1:])
+    right, out = armnorm.layer_norm(memory[:6]), Writable(memory[1:])
     assert armnorm.layer_norm(Foreign(memory[:6]), out=out, return_stats=True)[0] is out
     assert_same_bits(memory[1:], right)
     assert armnorm.rms_norm(Foreign(np.empty((0, 3), "f4"))).shape == (0, 3)
@@ -101,7 +162,7 @@ def test_overlap_and_empty_arrays():
 def test_the_exporter_is_released():
     x = normal((2, 8))
     watched = weakref.ref(x)
-    armnorm.layer_norm(Foreign(x), out=Old(x))
+    armnorm.layer_norm(Foreign(x), out=Writable(x))
     del x
     gc.collect()
     assert watched() is None
@@ -125,7 +186,7 @@ def test_bfloat16_needs_ml_dtypes_only_for_a_new_result():
     bits = (np.float32([2, -2]).view(np.uint32) >> 16).astype(np.uint16)
     x = as_bfloat16(bits)
     print(armnorm.RMSNorm(x, eps=0)(np.float32([3, 3])))
-    armnorm.rms_norm(x, eps=0, out=x)
+    armnorm.rms_norm(x, eps=0, out=Writable(x))
     print(*map(hex, bits))
     try:
         armnorm.rms_norm(x)

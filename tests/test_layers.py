@@ -71,6 +71,6 @@ def test_refusals():
     with pytest.raises(ValueError, match=r"bias has shape \(7,\)"):
         armnorm.LayerNorm(normal(8), normal(7))
     with pytest.raises(ValueError, match=r"weight has shape \(\)"):
-        armnorm.LayerNorm(8)
+        armnorm.LayerNorm(np.float32(8))
     with pytest.raises(ValueError, match="eps"):
         armnorm.RMSNorm(normal(8), eps=-1)

@@ -131,7 +131,7 @@ def test_refusals():
         for shape in [(4,), (3, 2, 6)]:
             with pytest.raises(ValueError, match=r"cale has shape .*\(2, 6\)"):
                 function(x, np.ones(shape), **options)
-    for scale in (1.0, np.ones((2, 6)), np.ones((1, 1, 3))):
+    for scale in (np.float32(1), np.ones((2, 6)), np.ones((1, 1, 3))):
         with pytest.raises(ValueError, match="scale has shape"):
             ops.instance_normalization(normal((2, 6, 3)), scale, ones)
     with pytest.raises(ValueError, match="axis 2 is out of bounds"):

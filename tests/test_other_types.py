@@ -113,3 +113,26 @@ def test_a_stream_of_any_type_in_place(dtype, name):
         np.testing.assert_allclose(total.astype(float), right, 2.0**-8)
         plain = getattr(armnorm, f"{kind}_norm")(total, weight, out=np.empty_like(x))
         assert_same_bits(y, plain)
+
+
+@pytest.mark.needs("ml_dtypes")
+def test_the_total_holds_both_types():
+    bfloat16 = float_type("bfloat16")
+    y, total = armnorm.add_rms_norm(np.float16([20000, 1]), np.float32([50000, 1]))
+    assert (y.dtype, total.dtype, total.tolist()) == (np.float16, np.float32, [70000, 2])
+    assert np.allclose(y, [1.414, 0], atol=1e-3)
+    y, _ = armnorm.add_layer_norm(np.zeros(3, bfloat16), np.float32([300, 300.4, 300.8]))
+    assert y.dtype == bfloat16
+    assert np.allclose(y.astype(float), [-1.22, 0, 1.22], atol=0.01)
+
+    for first, second, both in [
+        ("f2", bfloat16, "f4"),
+        (bfloat16, "f2", "f4"),
+        (bfloat16, "i1", bfloat16),
+        ("f2", ">f2", "f2"),
+        ("f2", "u2", "f4"),
+        ("f4", "f2", "f4"),
+        ("f4", "i4", "f8"),
+        ("i1", "f2", "f8"),
+    ]:
+        assert armnorm.add_rms_norm(np.ones(2, first), np.ones(2, second))[1].dtype == both

@@ -1,4 +1,4 @@
-"""A remembered plan is never used for arrays that it does not fit, and the store stays harmless."""
+"""A cached plan is never used for arrays that it does not fit, and the cache stays harmless."""
 
 import gc
 import inspect
@@ -168,7 +168,7 @@ def test_every_spelling_is_planned_once_and_run_by_one_call(tmp_path, monkeypatc
     np.save(tmp_path / "w.npy", w)
     mapped, layer = np.load(tmp_path / "w.npy", mmap_mode="r"), armnorm.LayerNorm(w, b)
     calls = [
-        lambda: armnorm.layer_norm(x, mapped, 2.0, axis=np.int64(1), eps=Fraction(1, 3)),
+        lambda: armnorm.layer_norm(x, mapped, np.float32(2), axis=np.int64(1), eps=Fraction(1, 3)),
         lambda: armnorm.layer_norm(x.tolist(), w.astype(">f8"), axis=[1], return_stats=True),
         lambda: armnorm.rms_norm(x.T, axis=(0,), eps=0, out=x.T),
         lambda: armnorm.lp_normalize(x, np.inf, scale=127, out=np.empty(x.shape, "i1")),
@@ -197,7 +197,56 @@ def test_every_spelling_is_planned_once_and_run_by_one_call(tmp_path, monkeypatc
     assert len(runs) == len(calls)
 
 
-def test_the_store_holds_no_array():
+SLICES = {
+    "the last token": lambda h: h[:, -1:],
+    "without its axis": lambda h: h[:, -1],
+    "of the first sample": lambda h: h[:1, -1:],
+    "two tokens, backwards": lambda h: h[::-1, -2:],
+    "channels first": lambda h: h.transpose(0, 2, 1).copy()[:, :, -1],
+    "of Fortran order": lambda h: np.asfortranarray(h)[:, -2:],
+}
+
+
+@pytest.mark.parametrize("cut", SLICES.values(), ids=list(SLICES))
+def test_slices_of_a_growing_sequence_share_a_plan(cut):
+    def results(x, w, residual, out):
+        yield armnorm.layer_norm(x, w, w)
+        yield from armnorm.layer_norm(x, axis=0, return_stats=True)
+        yield from armnorm.add_rms_norm(x, residual, w, out=out)
+        yield armnorm.group_norm(x.swapaxes(1, -1), 2, w.swapaxes(1, -1), out=out.swapaxes(1, -1))
+        yield from armnorm.paddle.layer_norm(x, w[0])
+        yield armnorm.rms_norm(x, out=x)
+
+    _route.plans.clear()
+    counts = []
+    for length in range(3, 8):
+        arrays = [cut(normal((3, length, 24), seed=seed)) for seed in range(4)]
+        dense = [array.copy() for array in arrays]
+        for found, right in zip(results(*arrays), results(*dense), strict=True):
+            assert np.allclose(found, right, rtol=1e-4, atol=1e-4)
+        counts.append(len(_route.plans))
+    assert len(set(counts)) == 1
+
+
+def test_shapes_in_rotation_find_their_plans(monkeypatch):
+    x, planned, real = normal((8, 512, 2)), [], _native.plan
+    monkeypatch.setattr(_native, "plan", lambda *a: (planned.append(None), real(*a))[1])
+
+    def misses(lengths):
+        for _ in range(2):
+            planned.clear()
+            for batch, length in itertools.product(range(1, 9), range(1, lengths + 1)):
+                armnorm.rms_norm(x[:batch, :length])
+        return len(planned)
+
+    _route.plans.clear()
+    assert misses(512) == 0
+    _route.plans.clear()
+    monkeypatch.setattr(_route, "MAX_PLANS", 64)
+    assert misses(10) < 60  # of 80, which is more than the cache holds
+
+
+def test_the_cache_holds_no_array():
     arrays = arguments()
     for call in CALLS.values():
         results = call(**arrays)
@@ -210,7 +259,7 @@ def test_the_store_holds_no_array():
         gc.enable()
 
 
-def test_the_store_is_bounded_under_threads(monkeypatch):
+def test_the_cache_is_bounded_under_threads(monkeypatch):
     monkeypatch.setattr(_route, "MAX_PLANS", 8)
     x = normal((40, 24))
     right = armnorm.layer_norm(x)

@@ -1,6 +1,7 @@
 """Bad input gets an error that names the cause, before anything is written."""
 
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -108,6 +109,31 @@ def test_parameter_shapes():
         )
     refused(ValueError, r"weight has shape \(6,\).*axis 0", armnorm.rms_norm, X, X[0], axis=0)
     refused(ValueError, r"scale has shape \(2, 2\).*need 6", armnorm.matrix_norm_row, X, X[:, :2])
+
+
+@pytest.mark.parametrize("number", [1e-6, 3, -1, True, 10**20, Fraction(1, 2)])
+def test_a_python_number_is_no_parameter(number):
+    """Other libraries take eps, the size or the axis in these places."""
+    w, column = X[0], X[:, :1]
+    for call in [
+        lambda p: armnorm.layer_norm(X, p),
+        lambda p: armnorm.layer_norm(X.tolist(), p, w),
+        lambda p: armnorm.rms_norm(X, w, p),
+        lambda p: armnorm.add_layer_norm(X, X, w, p),
+        lambda p: armnorm.add_rms_norm(X, X, p),
+        lambda p: armnorm.group_norm(X, 2, p),
+        lambda p: armnorm.instance_norm(X, w, p),
+        lambda p: armnorm.matrix_norm_row(column, w[:1], p),
+        lambda p: armnorm.paddle.layer_norm(column, p),
+        lambda p: armnorm.onnx.layer_normalization(X, w, p),
+        lambda p: armnorm.onnx.rms_normalization(X, p),
+        lambda p: armnorm.LayerNorm(w[:1], p if type(p) is not np.float64 else [p]),
+    ]:
+        call(np.float64(2))  # a float too, whose plan must not serve Python's
+        with pytest.raises(TypeError, match=r"is the Python number .*eps=.*axis=.*np\.float32\("):
+            call(number)
+    with pytest.raises(TypeError, match="weight is the Python number"):
+        armnorm.RMSNorm(number)
 
 
 def test_matrix_norm_row():

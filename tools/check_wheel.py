@@ -73,7 +73,7 @@ def check(wheel: Path, target: Target) -> list[str]:
         names = archive.namelist()
         binary = archive.read("armnorm/_kernels.abi3.so")
         metadata = archive.read(next(name for name in names if name.endswith("/WHEEL"))).decode()
-    tag = f"cp311-abi3-{target.tag}"
+    tag = f"cp310-abi3-{target.tag}"
     if not wheel.name.endswith(f"-{tag}.whl") or re.findall("Tag: (.*)", metadata) != [tag]:
         problems.append(f"its name or its WHEEL file is not tagged {tag}")
     if wheel.stat().st_size > MAX_BYTES:

@@ -17,8 +17,8 @@ from tools.targets import TARGETS, Target
 
 
 def python_headers(target: Target) -> Path:
-    """Python 3.11's. For the stable ABI only the sizes of C's types matter, so the 64-bit targets
-    all take aarch64's."""
+    """Python 3.11's. For the stable ABI of 3.10 only the sizes of C's types matter, so the 64-bit
+    targets all take aarch64's."""
     include = sysroot(TARGETS["armv7l" if target.machine == "arm" else "aarch64"]) / "usr/include"
 
     def gather(folder: Path) -> None:

@@ -19,12 +19,18 @@ jobs:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # one test installs from a git URL
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11" # the newest with wheels of NumPy 1.24
+          # The last one runs the tools. The tests install armnorm into the others.
+          python-version: |
+            3.9
+            3.10
+            3.12
+            3.13
+            3.11
       - name: Install torch's CPU build, since the usual one brings gigabytes of CUDA
         run: |
           make build/venv-torch
@@ -43,17 +49,27 @@ jobs:
     timeout-minutes: 30
     steps:
       - run: apt-get update && apt-get install -y ca-certificates git make python3
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: make run
       - run: make test
+
+  # Ubuntu 22.04, like JetPack 6, has Python 3.10.
+  ubuntu-22:
+    runs-on: ubuntu-24.04-arm
+    container: ubuntu:22.04
+    timeout-minutes: 20
+    steps:
+      - run: apt-get update && apt-get install -y ca-certificates git make python3
+      - uses: actions/checkout@v7
+      - run: make run
 
   # setup-python's is python.org's Python, which builds for arm64 and x86-64 at once.
   macos-source:
     runs-on: macos-15
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.13"
       - run: python -m pip install --upgrade pip

@@ -39,10 +39,10 @@ def _other_arguments(x: Array, z: Array, weight: Array) -> Iterator[tuple[str, A
     by_row = np.arange(len(x), dtype=x.dtype)[:, None] % 3
     yield (
         "layer_norm by row",
-        armnorm.layer_norm(x, by_row * weight, 1, eps=0),
+        armnorm.layer_norm(x, by_row * weight, np.float32(1), eps=0),
         z * by_row * weight + 1,
     )
-    yield "rms_norm with a bias", armnorm.rms_norm(x, 2, weight, eps=0), z * 2 + weight
+    yield "rms_norm with a bias", armnorm.rms_norm(x, np.float32(2), weight, eps=0), z * 2 + weight
     stream = np.full(x.shape, 4096, np.float32)  # float16 could not hold its sums
     yield "add_layer_norm", armnorm.add_layer_norm(x, stream, eps=0, sum_out=stream)[0], z
     quantised = armnorm.lp_normalize(x, np.inf, scale=126, out=np.empty(x.shape, np.int8))

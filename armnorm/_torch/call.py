@@ -1,7 +1,8 @@
 """What a patched module runs."""
 
-import weakref
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
 
 import torch
@@ -18,130 +19,125 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 from torch.utils._device import DeviceContext
 
-from armnorm._native import addresses, layout
+from armnorm._native import bind, patch_layout
 from armnorm._route import plans
+from armnorm._torch.guards import ABSENT, Guards
 from armnorm._torch.plans import plan_for
 from armnorm._torch.recognize import Recognizer, recognizer_for
 from armnorm._torch.report import Calls
-from armnorm._torch.source import ABSENT, Source
+
+PATCH = "_armnorm_patch"  # its name in the module's __dict__
 
 # What torch.compile's own code allocates with. It takes half the time of torch.empty_like.
 _empty = torch._C._dynamo.guards._empty_strided_cpu
-_NOTHING_YET: tuple[Any, ...] = (None,) * 7
 
 
+@dataclass(slots=True)
 class Patch:
-    __slots__ = ("calls", "expected", "kind", "module", "state")
+    """A patched module's state. Shallow copies may share one, so new guards get a new Patch."""
 
-    def __init__(self, module: Any, when_gone: Callable[[Any], None]) -> None:
-        self.module: Callable[[], Any] = weakref.ref(module, when_gone)
-        self.kind, self.state = type(module), vars(module)
-        self.calls, self.expected = Calls(), _NOTHING_YET
+    calls: Calls = field(default_factory=Calls)
+    guards: tuple[Any, ...] = (None,) * 7  # Recognizer.packed_guards
 
-    def module_or_remains(self) -> Any:
-        """Whoever keeps a forward can call it, though nobody has kept its module."""
-        if (module := self.module()) is None:
-            module = object.__new__(self.kind)
-            module.__dict__ = self.state
-            self.module = lambda: module
-        return module
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For whoever makes a deep copy of the module's __dict__."""
+        return Patch, ()
 
-    def run(self, /, *args: Any, **kwargs: Any) -> Any:
-        module = self.module()
-        if module is None:
-            module = self.module_or_remains()
-        if not is_dynamo_compiling():
+
+def forward_for(original: Any) -> Callable[..., Any]:
+    @wraps(original.forward)
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling() and (patch := self.__dict__.get(PATCH)) is not None:
             if kwargs or len(args) != 1:
                 y = "the input is not its one positional argument"
-            elif type(y := self.normalize(module, args[0])) is not str:
-                self.calls.served += 1
+            elif type(y := _normalize(self, original, patch, args[0])) is not str:
+                patch.calls.served += 1
                 return y
-            self.calls.fell_back[y] += 1
-        return type(module).forward(module, *args, **kwargs)
+            patch.calls.fell_back[y] += 1
+        return original.forward(self, *args, **kwargs)
 
-    def normalize(self, module: Any, x: Any, just_looked: bool = False) -> Any:
-        """The result; or, as a str, why the module's own forward must run.
+    return forward
 
-        This is one function because a matrix product has just emptied the CPU's caches, so that
-        every further object and piece of code that it touches costs time."""
-        if type(x) is not Tensor and type(x) is not Parameter:
-            return "the input is not a plain tensor"
 
-        # Whatever watches or rewrites torch's operations must see the original ones.
-        if _is_torch_function_mode_enabled():
-            return self._normalize_under_mode(module, x)
-        if (
-            _len_torch_dispatch_stack()
-            or _get_tracing_state()
-            or _are_functorch_transforms_active()
-        ):
-            return "a dispatch mode, a tracer or torch.func is watching the operations"
-        if _is_any_autocast_enabled():
-            return "autocast is on; convert the model with .to(dtype) instead"
-        if forward_ad._current_level >= 0:
-            return "forward-mode gradients are being recorded"
+def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool = False) -> Any:
+    """The result; or, as a str, why the module's own forward must run.
 
-        # The module's source must be the one that was traced.
-        kind, own, registered, outside, weight_name, bias_name, recognizer = self.expected
-        if type(module) is not kind:
-            return self._look_again(module, x, just_looked)
-        state = module.__dict__
-        for name, value in own:
-            found = state.get(name, ABSENT)
-            if found is not value and (type(found) is not type(value) or found != value):
-                return self._look_again(module, x, just_looked)
-        for register, name, value in registered:
-            if state[register].get(name, ABSENT) is not value:
-                return self._look_again(module, x, just_looked)
-        for look_up, name, value in outside:
-            if look_up(name, ABSENT) is not value:
-                return self._look_again(module, x, just_looked)
+    This is one function because a matrix product has just emptied the CPU's caches, so that every
+    further object and piece of code that it touches costs time."""
+    if type(x) is not Tensor and type(x) is not Parameter:
+        return "the input is not a plain tensor"
 
-        parameters = state["_parameters"]
-        weight = state[weight_name] if weight_name in state else parameters.get(weight_name)
-        bias = state[bias_name] if bias_name in state else parameters.get(bias_name)
-        if is_grad_enabled() and _need_gradients(x, weight, bias):
-            return "gradients are being recorded; call it under torch.inference_mode()"
+    # Whatever watches or rewrites torch's operations must see the original ones.
+    if _is_torch_function_mode_enabled():
+        return _normalize_under_mode(module, original, patch, x)
+    if _len_torch_dispatch_stack() or _get_tracing_state() or _are_functorch_transforms_active():
+        return "a dispatch mode, a tracer or torch.func is watching the operations"
+    if _is_any_autocast_enabled():
+        return "autocast is on; convert the model with .to(dtype) instead"
+    if forward_ad._current_level >= 0:
+        return "forward-mode gradients are being recorded"
 
-        # The one route, as in _route.run, but with the plan's own eps and a tensor as the result.
-        plan: Any = plans.get(key := layout(recognizer, None, x, weight, bias))
-        if type(plan) is not tuple:
-            if recognizer.source.refusal:
-                return recognizer.source.refusal
-            if _is_lost(weight_name, weight) or _is_lost(bias_name, bias):
-                return self._look_again(module, x, just_looked)
-            if type(plan := plan_for(key, recognizer, x, weight, bias)) is str:
-                return plan
-        run, steps, eps, shape, strides, dtype, uses_weight, uses_bias, _ = plan
-        y = _empty(shape, strides, dtype)
-        where = addresses(x, weight if uses_weight else None, bias if uses_bias else None, y, ())
-        return "there was no memory for scratch space" if run(steps, where, eps) else y
+    # The module must still be the one that was traced.
+    kind, attributes, empty_buffers, outside, weight_name, bias_name, recognizer = patch.guards
+    if type(module) is not kind:
+        return _guard_again(module, original, patch, x, is_retry)
+    state = module.__dict__
+    for name, value in attributes:
+        found = state.get(name, ABSENT)
+        if found is not value and (type(found) is not type(value) or found != value):
+            return _guard_again(module, original, patch, x, is_retry)
+    for name in empty_buffers:
+        if state["_buffers"].get(name, ABSENT) is not None:
+            return _guard_again(module, original, patch, x, is_retry)
+    for look_up, name, value in outside:
+        if look_up(name, ABSENT) is not value:
+            return _guard_again(module, original, patch, x, is_retry)
 
-    def _normalize_under_mode(self, module: Any, x: Any) -> Any:
-        """A default device is a mode too, but one that bears on no operation of a norm."""
-        mode = torch._C._pop_torch_function_stack()
-        try:
-            if type(mode) is DeviceContext:
-                return self.normalize(module, x)
-            return "a function mode is watching the operations"
-        finally:
-            torch._C._push_on_torch_function_stack(mode)
+    parameters, weight, bias = state["_parameters"], None, None
+    if weight_name:
+        weight = state[weight_name] if weight_name in state else parameters.get(weight_name, ABSENT)
+    if bias_name:
+        bias = state[bias_name] if bias_name in state else parameters.get(bias_name, ABSENT)
+    if is_grad_enabled() and _need_gradients(x, weight, bias):
+        return "gradients are being recorded; call it under torch.inference_mode()"
 
-    def _look_again(self, module: Any, x: Any, just_looked: bool) -> Any:
-        if just_looked:
-            return "what its forward depends on keeps changing"
-        source = Source(module)
-        self.kind = source.kind
-        if source.refusal:  # it may hold this module's own objects, which no cache must keep
-            self.expected = Recognizer(source).expected
-            return source.refusal
-        self.expected = recognizer_for(source).expected
-        return self.normalize(module, x, just_looked=True)
+    # As in _route.run, but with the plan's own eps and a tensor as the result.
+    plan: Any = plans.get(key := patch_layout(recognizer, None, x, weight, bias))
+    if type(plan) is not tuple:
+        if recognizer.guards.refusal:
+            return recognizer.guards.refusal
+        if not all(each is None or isinstance(each, Tensor) for each in (weight, bias)):
+            return _guard_again(module, original, patch, x, is_retry)
+        if type(plan := plan_for(key, recognizer, x, weight, bias)) is str:
+            return plan
+    run, native, eps, shape, strides, dtype, _ = plan
+    y = _empty(shape, strides, dtype)
+    failed = run(bind(native, x, weight, bias, None, y), eps)
+    return "there was no memory for scratch space" if failed else y
+
+
+def _normalize_under_mode(*arguments: Any) -> Any:
+    """A default device is a mode too, but one that bears on no operation of a norm."""
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        if type(mode) is DeviceContext:
+            return _normalize(*arguments)
+        return "a function mode is watching the operations"
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def _guard_again(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool) -> Any:
+    if is_retry:
+        return "what its forward depends on keeps changing"
+    guards = Guards(module, type(module), original)
+    # Refused guards may hold this module's own objects, which no cache must keep.
+    recognizer = Recognizer(guards) if guards.refusal else recognizer_for(guards)
+    patch = Patch(patch.calls, recognizer.packed_guards)
+    if PATCH in vars(module):  # unless another thread has unpatched it
+        vars(module)[PATCH] = patch
+    return guards.refusal or _normalize(module, original, patch, x, is_retry=True)
 
 
 def _need_gradients(*tensors: Any) -> bool:
     return any(getattr(tensor, "requires_grad", False) for tensor in tensors)
-
-
-def _is_lost(name: str, parameter: Any) -> bool:
-    return bool(name) and not isinstance(parameter, Tensor)

@@ -11,24 +11,23 @@ from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack
 
 from armnorm import _dlpack, _route
-from armnorm._jobs import Job
+from armnorm._jobs import Job, split_groups
 from armnorm._native import LAYER_NORM, RMS_NORM
 from armnorm._torch.algebra import Parameter, Rows
-from armnorm._torch.recognize import Layout, Recognizer, dense_strides
-from armnorm._torch.source import Unrecognized
+from armnorm._torch.guards import Unrecognized
+from armnorm._torch.recognize import Recognizer
 from armnorm._torch.threads import Run, run_for
 from armnorm._types import Array, Shape
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
-# What runs it, its steps and eps; y's shape, strides and type; whether the weight and the bias are
-# used, since a forward may name one and pass it by; and what the key names by its address.
-Plan: TypeAlias = tuple[Run, bytes, float, Shape, Shape, Any, bool, bool, Recognizer]
+# What runs it, the C plan and eps; y's shape, strides and type; and what the key names by address.
+Plan: TypeAlias = tuple[Run, bytes, float, Shape, Shape, Any, Recognizer]
 
 
 class Refusal(NamedTuple):
     reason: str
-    named: Recognizer
+    keep_alive: Recognizer
 
 
 def plan_for(key: bytes | None, recognizer: Recognizer, *tensors: Any) -> Plan | str:
@@ -36,14 +35,14 @@ def plan_for(key: bytes | None, recognizer: Recognizer, *tensors: Any) -> Plan |
     if any(type(tensor) not in (Tensor, nn.Parameter, type(None)) for tensor in tensors):
         return "a parameter is not a plain tensor"
     if key is None:
-        return "a tensor is on another device, sparse, nested or a negated view"
+        return "a tensor is on another device, sparse, nested, without memory or a negated view"
     plan = _route.plans.get(key)
     if plan is None:
         try:
             plan = _plan(recognizer, *tensors)
         except Unrecognized as reason:
             plan = Refusal(str(reason), recognizer)
-        _route.remember(key, plan)
+        _route.cache_plan(key, plan)
     return plan.reason if isinstance(plan, Refusal) else plan
 
 
@@ -51,25 +50,19 @@ def _plan(recognizer: Recognizer, x: Any, weight: Any, bias: Any) -> Plan:
     _check_types(*(tensor.dtype for tensor in (x, weight, bias) if tensor is not None))
     if not x.numel():
         raise Unrecognized("the input is empty")
-    formula, dtype, order = recognizer.find(*map(_layout, (x, weight, bias)))
+    formula, dtype, order = recognizer.match(x, weight, bias)
     _check_types(dtype)
-    shape, strides = tuple(x.shape), dense_strides(x.shape, order)
-    y = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    steps = _route.steps_of(_job(formula, *map(_view, (x, weight, bias, y))), may_overlap=False)
+    y = torch.empty_permuted(x.shape, order[::-1], dtype=dtype, device="cpu")
+    arrays = [_view(tensor) for tensor in (x, weight, bias, y)]
+    native = _route.native_plan(_job(formula, *arrays), arrays[:3], may_overlap=False)
     assert formula.spread
-    uses = bool(formula.weight), bool(formula.bias)
-    return run_for(x.numel()), steps, formula.spread.eps, shape, strides, dtype, *uses, recognizer
+    eps = formula.spread.eps
+    return run_for(x.numel()), native, eps, tuple(x.shape), y.stride(), dtype, recognizer
 
 
 def _check_types(*dtypes: Any) -> None:
     if others := set(dtypes).difference(_TYPES):
         raise Unrecognized(f"it works in {others.pop()}, and the patch in float32 or 16-bit floats")
-
-
-def _layout(tensor: Any) -> Any:
-    if tensor is None:
-        return None
-    return Layout(type(tensor), tensor.dtype, tuple(tensor.shape), tensor.stride())
 
 
 def _view(tensor: Any) -> Any:
@@ -82,7 +75,10 @@ def _job(formula: Rows, x: Array, weight: Array, bias: Array, y: Array) -> Job:
     arrays = [x, _along(formula.weight, weight, x.ndim), _along(formula.bias, bias, x.ndim), y]
     if formula.spread.groups:
         channels, groups = formula.spread.groups
-        arrays = [None if a is None else _in_groups(a, channels, groups) for a in arrays]
+        arrays = [
+            None if a is None else split_groups(a, channels, x.shape[channels], groups)
+            for a in arrays
+        ]
         axes = [axis + (axis >= channels) for axis in axes]
     offset = formula.weight.offset if formula.weight else 0.0
     return Job(LAYER_NORM if formula.mean else RMS_NORM, tuple(axes), tuple(arrays), (y,), offset)
@@ -93,12 +89,8 @@ def _along(parameter: Parameter | None, values: Array, rank: int) -> Array | Non
     if parameter is None:
         return None
     own = dict(sorted(parameter.along))
+    if list(own.values()) != sorted(own.values()) and not values.flags.c_contiguous:
+        raise Unrecognized(f"its {parameter.name} is both strided and transposed")
     order = [*own.values(), *(axis for axis in range(values.ndim) if axis not in own.values())]
     shape = [values.shape[own[axis]] if axis in own else 1 for axis in range(rank)]
     return values.transpose(order).reshape(shape)
-
-
-def _in_groups(array: Array, axis: int, groups: int) -> Array:
-    """Splitting an axis never copies."""
-    before, (length, *after) = array.shape[:axis], array.shape[axis:]
-    return array.reshape(*before, *((groups, -1) if length > 1 else (1, 1)), *after)

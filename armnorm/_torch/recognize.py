@@ -10,22 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from armnorm._native import stride_pattern
 from armnorm._torch.algebra import Rows
-from armnorm._torch.source import Source, Unrecognized
+from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.trace import Trace
 
 _EPS_NAMES = ("eps", "variance_epsilon", "epsilon")
-_MOST_FINDINGS = 1024
+_MAX_TRACES = 1024
 
 
-class Layout(NamedTuple):
-    kind: type  # Tensor or Parameter
-    dtype: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
-
-
-class Finding(NamedTuple):
+class Match(NamedTuple):
     """What the module's own forward returns."""
 
     formula: Rows
@@ -38,30 +32,34 @@ class WrongInput(Unrecognized):
 
 
 class Recognizer:
-    """What is known of all the modules that have one source."""
+    """What is known of all the modules that have equal guards."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, guards: Guards) -> None:
+        self.guards = guards
         # By kind of input, by the axes whose lengths made a difference, and by those lengths.
-        self._known: dict[Any, dict[tuple[int, ...], dict[tuple[int, ...], Finding | str]]] = {}
+        self._known: dict[Any, dict[tuple[int, ...], dict[tuple[int, ...], Match | str]]] = {}
         self._count = 0
 
     @cached_property
-    def expected(self) -> tuple[Any, ...]:
+    def packed_guards(self) -> tuple[Any, ...]:
         """What each call compares, in one tuple that stays in the CPU's cache."""
-        source = self.source
-        lists = tuple(source.own), tuple(source.registered), tuple(source.outside)
-        return source.kind, *lists, source.weight, source.bias, self
+        guards = self.guards
+        lists = guards.attributes.items(), guards.empty_buffers, guards.outside.values()
+        return guards.kind, *map(tuple, lists), guards.weight, guards.bias, self
 
-    def find(self, x: Layout, weight: Layout | None, bias: Layout | None) -> Finding:
-        kind = _kind_of(x), weight, bias
+    def match(self, x: Any, weight: Any, bias: Any) -> Match:
+        # The pattern is all that torch goes by when it broadcasts x and lays out a result.
+        layouts = [
+            p if p is None else (type(p), p.dtype, p.shape, p.stride()) for p in (weight, bias)
+        ]
+        kind = type(x), x.dtype, x.ndim, stride_pattern(x), *layouts
         for axes, by_lengths in list(self._known.get(kind, {}).items()):
             if found := by_lengths.get(tuple(x.shape[axis] for axis in axes)):
                 break
         else:
             found, axes = self._trace(x, weight, bias)
             self._count += 1
-            if self._count % _MOST_FINDINGS == 0:
+            if self._count % _MAX_TRACES == 0:
                 self._known.clear()
             lengths = tuple(x.shape[axis] for axis in axes)
             self._known.setdefault(kind, {}).setdefault(axes, {})[lengths] = found
@@ -69,18 +67,15 @@ class Recognizer:
             raise Unrecognized(found)
         return found
 
-    def _trace(
-        self, x: Layout, weight: Layout | None, bias: Layout | None
-    ) -> tuple[Finding | str, tuple[int, ...]]:
-        source = self.source
-        named = {source.weight: weight, source.bias: bias}
-        parameters = {name: _blank(layout) for name, layout in named.items() if layout}
-        trace = Trace(_blank(x), parameters)
-        found: Finding | str
+    def _trace(self, x: Any, weight: Any, bias: Any) -> tuple[Match | str, tuple[int, ...]]:
+        guards = self.guards
+        named = {guards.weight: _blank_like(weight), guards.bias: _blank_like(bias)}
+        trace = Trace(_blank_like(x), {name: p for name, p in named.items() if p is not None})
+        found: Match | str
         try:
             with trace:
-                y = source.kind.forward(source.stand_in(parameters), trace.x)
-            found = Finding(self._checked(trace.formula_of(y)), y.dtype, _order_of(y))
+                y = guards.original.forward(guards.stand_in(named), trace.x)
+            found = Match(self._checked(trace.formula_of(y)), y.dtype, _order_of(y))
         except Unrecognized as reason:
             found = str(reason)
         except Exception as error:
@@ -88,11 +83,9 @@ class Recognizer:
         return found, tuple(sorted(axis for axis in trace.sized if axis is not None))
 
     def _checked(self, formula: Rows) -> Rows:
-        for role, parameter, name in [
-            ("weight", formula.weight, self.source.weight),
-            ("bias", formula.bias, self.source.bias),
-        ]:
-            if parameter and parameter.name != name:
+        for role in ("weight", "bias"):
+            parameter = getattr(formula, role)
+            if parameter and parameter.name != getattr(self.guards, role):
                 raise Unrecognized(f"its {role} is named {parameter.name}; name it {role}")
         return formula
 
@@ -100,23 +93,13 @@ class Recognizer:
 recognizer_for = lru_cache(maxsize=256)(Recognizer)
 
 
-def _blank(layout: Layout) -> Any:
+def _blank_like(tensor: Any, dtype: Any = None) -> Any:
     """No value matters to a trace."""
-    tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="cpu")
-    return tensor if layout.kind is Tensor else nn.Parameter(tensor, requires_grad=False)
-
-
-def _kind_of(x: Layout) -> tuple[Any, ...]:
-    """All that torch goes by when it broadcasts x and chooses a result's memory order: which axes
-    have length 1, how the strides compare, and where there are gaps."""
-    axes = list(zip(x.shape, x.strides, strict=True))
-    marks = [(length == 1, min(stride, 2)) for length, stride in axes]
-    relations = [
-        (other > stride) + (other >= length * stride) * 2 + (other > length * stride) * 2
-        for length, stride in axes
-        for other in x.strides
-    ]
-    return x.kind, x.dtype, *marks, *relations
+    if tensor is None:
+        return None
+    dtype = dtype or tensor.dtype
+    blank = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device="cpu")
+    return blank if type(tensor) is Tensor else nn.Parameter(blank, requires_grad=False)
 
 
 def _order_of(y: Any) -> tuple[int, ...]:
@@ -131,8 +114,8 @@ def looks_like_a_norm(module: Any) -> bool:
     return not list(module.children()) and any(name in vars(module) for name in _EPS_NAMES)
 
 
-def confirm(module: Any) -> None:
-    """Raises Unrecognized unless there is some input of which the module computes a norm."""
+def check_patchable(module: Any) -> None:
+    """Raises Unrecognized for the kinds of module that no trace is needed to refuse."""
     if "forward" in vars(module):
         raise Unrecognized("its forward is replaced on the instance; patch before that is done")
     forward = inspect.getattr_static(type(module), "forward")
@@ -145,18 +128,20 @@ def confirm(module: Any) -> None:
         raise Unrecognized("it uses running statistics; fold them into the layer before it instead")
     if nn.utils.parametrize.is_parametrized(module):
         raise Unrecognized("its weight is parametrised; call remove_parametrizations first")
-    if hasattr(module, "__copy__"):
-        raise Unrecognized("it has its own __copy__, whose copies would share one patch")
-    source = Source(module)
-    if source.refusal:
-        raise Unrecognized(source.refusal)
 
-    weight, bias = (_parameter(module, name) for name in (source.weight, source.bias))
+
+def check_computes_a_norm(module: Any, guards: Guards) -> None:
+    """Raises Unrecognized unless there is some input of which the module computes a norm."""
+    if guards.refusal:
+        raise Unrecognized(guards.refusal)
+    weight, bias = (_parameter(module, name) for name in (guards.weight, guards.bias))
     refusals = []
-    for shape in _likely_shapes(source, weight or bias):
+    for shape in _likely_shapes(guards, bias if weight is None else weight):
         try:
-            with warnings.catch_warnings(action="ignore"), torch.autocast("cpu", enabled=False):
-                recognizer_for(source).find(_dense(Tensor, shape), weight, bias)
+            with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
+                warnings.simplefilter("ignore")
+                x = torch.empty(shape, dtype=torch.float32, device="cpu")
+                recognizer_for(guards).match(x, weight, bias)
             return
         except Unrecognized as refusal:
             refusals.append((isinstance(refusal, WrongInput), str(refusal.__cause__ or refusal)))
@@ -164,33 +149,21 @@ def confirm(module: Any) -> None:
     raise Unrecognized(f"its forward fails on every input tried: {reason}" if raised else reason)
 
 
-def _parameter(module: Any, name: str) -> Layout | None:
+def _parameter(module: Any, name: str) -> Any:
     """As it would be in float32 on the CPU, where the module may yet be moved."""
-    if not name:
-        return None
-    tensor = getattr(module, name)
-    if type(tensor) not in (Tensor, nn.Parameter):
+    tensor = getattr(module, name) if name else None
+    if type(tensor) not in (Tensor, nn.Parameter, type(None)):
         raise Unrecognized(f"its {name} is a {type(tensor).__name__}; it must be a plain Parameter")
-    return _dense(type(tensor), tuple(tensor.shape))
+    return _blank_like(tensor, torch.float32)
 
 
-def _dense(kind: type, shape: tuple[int, ...]) -> Layout:
-    return Layout(kind, torch.float32, shape, dense_strides(shape, tuple(range(len(shape)))[::-1]))
-
-
-def dense_strides(shape: tuple[int, ...], order: tuple[int, ...]) -> tuple[int, ...]:
-    strides, step = [0] * len(shape), 1
-    for axis in order:
-        strides[axis] = step
-        step *= shape[axis]
-    return tuple(strides)
-
-
-def _likely_shapes(source: Source, parameter: Layout | None) -> Iterator[tuple[int, ...]]:
-    """The features last, and then as channels. Their number is a parameter's or in a setting."""
-    sizes = [value if isinstance(value, tuple) else (value,) for value in source.settings.values()]
+def _likely_shapes(guards: Guards, parameter: Any) -> Iterator[tuple[int, ...]]:
+    """The features last, and then as channels. Their number is a parameter's or in an attribute."""
+    sizes = [
+        value if isinstance(value, tuple) else (value,) for value in guards.attributes.values()
+    ]
     rows = [row for row in sizes if row and all(type(n) is int and n > 1 for n in row)]
-    if parameter:
+    if parameter is not None:
         rows = [parameter.shape, tuple(length for length in parameter.shape if length != 1)]
     for row in dict.fromkeys([*rows, (8,)]):
         for axes in range(3):

@@ -31,7 +31,8 @@ class Report:
     def _use(self) -> list[str]:
         idle = [name for name, calls in self.calls.items() if not (calls.served or calls.fell_back)]
         if len(idle) == len(self.calls):
-            return []
+            note = "  served no call so far; under torch.compile none reaches armnorm"
+            return [note] if idle else []
         served = sum(calls.served for calls in self.calls.values())
         fell_back = sum((calls.fell_back for calls in self.calls.values()), Counter[str]())
         lines = [f"  served {served} of {served + fell_back.total()} calls"]

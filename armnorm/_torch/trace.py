@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from armnorm._torch import algebra
 from armnorm._torch.algebra import NoRule, Parameter, Rows, Term
-from armnorm._torch.source import Unrecognized
+from armnorm._torch.guards import Unrecognized
 
 # For each of a tensor's axes, the axis of x (or of the parameter) that it is. None has length 1.
 Origins: TypeAlias = tuple[int | None, ...]

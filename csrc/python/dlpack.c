@@ -1,31 +1,43 @@
-#include "python/dlpack.h"
+/* Reads another library's array, through DLPack. */
+#include "python/arrays.h"
 
-#include "armnorm.h"
+/* The parts of DLPack's structures that are read here. Within a major version they only grow. */
+struct dlpack_tensor {
+    char *data;
+    int32_t device, device_number, rank;
+    struct dlpack_type type;
+    int64_t *shape, *strides; /* in elements; the strides may be NULL for C order */
+    uint64_t offset;
+};
 
-/* The parts of DLPack's other structures that are read here. Within a major version they only grow.
- */
 struct versioned_tensor {
     uint32_t major, minor;
     void *owner, (*release)(void *);
     uint64_t flags;
-    struct tensor tensor;
+    struct dlpack_tensor tensor;
 };
 
 struct exchange_table {
     uint32_t major, minor;
     const struct exchange_table *older;
     void (*allocate)(void), (*export_owned)(void), (*import_owned)(void);
-    int (*borrow)(PyObject *, struct tensor *); /* may be NULL */
+    int (*borrow)(PyObject *, struct dlpack_tensor *); /* may be NULL */
 };
 
 enum { READ_ONLY = 1, COPIED = 2 };
 enum { CPU = 1, CUDA_HOST = 3, ROCM_HOST = 11 }; /* the last two are pinned memory */
 
-/* What a type offers. Looking it up costs more than reading a tensor, so the last few are kept. */
+/* ---- What a type offers ---- */
+
+/* A tensor's own __dlpack__ is Python code, and takes longer than a small norm. */
+static struct {
+    PyObject *base, *to_dlpack, *is_neg, *storage_offset, *untyped_storage, *nbytes;
+} torch;
+
 struct exporter {
-    PyObject *type, *is_neg;
+    PyObject *type;
     const struct exchange_table *table;
-    PyObject *to_dlpack, *data_ptr; /* for a torch that has no table yet */
+    bool is_torch;
 };
 
 static PyObject *attribute_or_null(PyObject *object, const char *name) {
@@ -34,110 +46,151 @@ static PyObject *attribute_or_null(PyObject *object, const char *name) {
     return value;
 }
 
-/* The tensor's own __dlpack__ is Python code, and takes longer than a small norm. */
-static void find_torch_functions(struct exporter *exporter) {
-    PyObject *torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C");
-    PyObject *base = torch ? attribute_or_null(torch, "TensorBase") : NULL;
-    if (base && PyType_Check(base) && PyType_IsSubtype((void *)exporter->type, (void *)base)) {
-        exporter->data_ptr = attribute_or_null(base, "data_ptr");
-        exporter->to_dlpack = attribute_or_null(torch, "_to_dlpack");
-    }
-    Py_XDECREF(base);
+static PyObject *result_or_null(PyObject *function, PyObject *object) {
+    PyObject *result = PyObject_CallFunctionObjArgs(function, object, NULL);
+    if (!result) PyErr_Clear();
+    return result;
 }
 
+static bool is_torch_type(PyObject *type) {
+    if (!torch.base) {
+        PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C");
+        PyObject *base = module ? attribute_or_null(module, "TensorBase") : NULL;
+        if (!base) return false;
+        torch.to_dlpack = attribute_or_null(module, "_to_dlpack");
+        torch.is_neg = attribute_or_null(base, "is_neg");
+        torch.storage_offset = attribute_or_null(base, "storage_offset");
+        torch.untyped_storage = attribute_or_null(base, "untyped_storage");
+        PyObject *storage = attribute_or_null(module, "StorageBase");
+        torch.nbytes = storage ? attribute_or_null(storage, "nbytes") : NULL;
+        Py_XDECREF(storage);
+        torch.base = base;
+    }
+    return PyType_Check(torch.base) && PyType_IsSubtype((void *)type, (void *)torch.base);
+}
+
+/* Looking a type up costs more than reading a tensor, so the last few are cached. */
 static struct exporter exporter_of(PyObject *object) {
-    enum { KEPT = 8 };
-    static struct exporter kept[KEPT]; /* under the GIL */
+    enum { CACHED = 8 };
+    static struct exporter cache[CACHED]; /* under the GIL */
     static size_t oldest;
     PyObject *type = (PyObject *)Py_TYPE(object);
-    for (size_t i = 0; i < KEPT; i++)
-        if (kept[i].type == type) return kept[i];
+    for (size_t i = 0; i < CACHED; i++)
+        if (cache[i].type == type) return cache[i];
 
-    struct exporter found = {.type = Py_NewRef(type), .is_neg = attribute_or_null(type, "is_neg")};
+    struct exporter found = {.type = Py_NewRef(type), .is_torch = is_torch_type(type)};
     PyObject *capsule = attribute_or_null(type, "__dlpack_c_exchange_api__");
     if (PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
         found.table = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
     Py_XDECREF(capsule); /* a table lives as long as the process */
     while (found.table && found.table->major != 1) found.table = found.table->older;
-    if (!found.table) find_torch_functions(&found);
+    if (found.table && !found.table->borrow) found.table = NULL;
 
-    struct exporter dropped = kept[oldest];
-    kept[oldest] = found;
-    oldest = (oldest + 1) % KEPT;
-    Py_XDECREF(dropped.type);
-    Py_XDECREF(dropped.is_neg);
-    Py_XDECREF(dropped.to_dlpack);
-    Py_XDECREF(dropped.data_ptr);
+    PyObject *evicted = cache[oldest].type;
+    cache[oldest] = found;
+    oldest = (oldest + 1) % CACHED;
+    Py_XDECREF(evicted);
     return found;
 }
 
-static bool read_capsule(PyObject *capsule, struct tensor *tensor, bool *writable) {
-    if (PyCapsule_IsValid(capsule, "dltensor")) {
-        *tensor = *(struct tensor *)PyCapsule_GetPointer(capsule, "dltensor");
-        return true;
+/* ---- Reading ---- */
+
+static bool convert(const struct dlpack_tensor *given, struct tensor *tensor) {
+    if (given->rank < 0 || given->rank > ARMNORM_MAX_AXES) return false;
+    if (given->device != CPU && given->device != CUDA_HOST && given->device != ROCM_HOST)
+        return false;
+    tensor->data = given->data ? given->data + given->offset : NULL;
+    tensor->type = given->type;
+    tensor->rank = given->rank;
+    int64_t elements = 1;
+    for (int a = given->rank; a--; elements *= given->shape[a]) {
+        int64_t stride = given->strides ? given->strides[a] : elements;
+        tensor->shape[a] = (Py_ssize_t)given->shape[a];
+        tensor->strides[a] = (Py_ssize_t)(stride * (given->type.bits / 8));
     }
+    if (!elements) tensor->data = NULL;
+    return tensor->data || !elements;
+}
+
+/* A capsule from before DLPack 1.0 cannot say that its memory is immutable, as JAX's is. */
+static bool read_capsule(PyObject *capsule, struct tensor *tensor) {
+    if (PyCapsule_IsValid(capsule, "dltensor"))
+        return convert(PyCapsule_GetPointer(capsule, "dltensor"), tensor);
     if (!PyCapsule_IsValid(capsule, "dltensor_versioned")) return false;
     const struct versioned_tensor *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
     if (versioned->major != 1) return false;
-    *tensor = versioned->tensor;
-    *writable = !(versioned->flags & (READ_ONLY | COPIED));
-    return true;
+    tensor->writable = !(versioned->flags & (READ_ONLY | COPIED));
+    return convert(&versioned->tensor, tensor);
 }
 
-static bool borrow(PyObject *object, struct tensor *tensor) {
-    const struct exchange_table *table = exporter_of(object).table;
-    if (!table || !table->borrow) return false;
-    if (table->borrow(object, tensor) == 0) return true;
-    PyErr_Clear();
-    return false;
-}
-
-bool armnorm_read_tensor(PyObject *object, struct tensor *tensor, bool *writable) {
-    *writable = true;
-    if (!(PyCapsule_CheckExact(object) ? read_capsule(object, tensor, writable)
-                                       : borrow(object, tensor)))
+static bool read_object(PyObject *object, struct exporter exporter, struct tensor *tensor) {
+    tensor->writable = exporter.is_torch;
+    if (exporter.table) {
+        struct dlpack_tensor borrowed;
+        if (exporter.table->borrow(object, &borrowed) == 0) return convert(&borrowed, tensor);
+        PyErr_Clear();
         return false;
-    if (tensor->rank < 0 || tensor->rank > ARMNORM_MAX_AXES) return false;
-    if (tensor->device != CPU && tensor->device != CUDA_HOST && tensor->device != ROCM_HOST)
-        return false;
-    if (tensor->data) {
-        tensor->data += tensor->offset;
-        return true;
     }
-    for (int32_t a = 0; a < tensor->rank; a++)
-        if (!tensor->shape[a]) return true;
-    return false; /* its storage has been freed, or is elsewhere */
+    if (!exporter.is_torch) return read_capsule(object, tensor);
+    PyObject *capsule = result_or_null(torch.to_dlpack, object);
+    bool read = read_capsule(capsule, tensor);
+    Py_XDECREF(capsule); /* the tensor keeps its memory */
+    return read;
 }
 
-static PyObject *result_or_null(PyObject *function, PyObject *object) {
-    Py_INCREF(function); /* the call may lead to its exporter being dropped */
-    PyObject *result = PyObject_CallFunctionObjArgs(function, object, NULL);
-    Py_DECREF(function);
-    if (!result) PyErr_Clear();
-    return result;
+/* SIZE_MAX if the call fails. */
+static size_t size_from(PyObject *result) {
+    size_t size = result ? PyLong_AsSize_t(result) : SIZE_MAX;
+    Py_XDECREF(result);
+    if (size == SIZE_MAX) PyErr_Clear();
+    return size;
 }
 
-PyObject *armnorm_readable(PyObject *object) {
-    PyObject *is_neg = exporter_of(object).is_neg;
-    if (is_neg) {
-        PyObject *answer = result_or_null(is_neg, object);
-        Py_XDECREF(answer);
-        if (answer != Py_False) return NULL;
-    }
-    PyObject *to_dlpack = exporter_of(object).to_dlpack;
-    return to_dlpack ? result_or_null(to_dlpack, object) : Py_NewRef(object);
+static bool fits_storage(PyObject *object, const struct tensor *tensor, size_t offset) {
+    size_t end = offset + tensor->type.bits / 8;
+    for (int a = 0; a < tensor->rank; a++)
+        end += (size_t)((tensor->shape[a] - 1) * tensor->strides[a]);
+    PyObject *storage = result_or_null(torch.untyped_storage, object);
+    size_t size = size_from(storage ? result_or_null(torch.nbytes, storage) : NULL);
+    Py_XDECREF(storage);
+    return size != SIZE_MAX && end <= size;
 }
 
-bool armnorm_tensor_address(PyObject *object, char **address) {
-    PyObject *data_ptr = exporter_of(object).data_ptr;
-    if (data_ptr) {
-        PyObject *number = result_or_null(data_ptr, object);
-        *address = number ? PyLong_AsVoidPtr(number) : NULL;
-        Py_XDECREF(number);
-        return number && !PyErr_Occurred();
+/* DLPack describes some torch tensors wrongly. A negated view's values are not those in its memory.
+ * A slice of a freed, fake or distributed tensor has its offset from null as its address. */
+bool armnorm_read_tensor(PyObject *object, struct tensor *tensor, bool check_storage) {
+    struct exporter exporter = exporter_of(object);
+    if (!read_object(object, exporter, tensor)) return false;
+    if (!exporter.is_torch || !tensor->data) return true;
+    PyObject *negated = result_or_null(torch.is_neg, object);
+    Py_XDECREF(negated);
+    size_t elements = size_from(result_or_null(torch.storage_offset, object));
+    size_t offset = elements * (tensor->type.bits / 8);
+    return negated == Py_False && elements != SIZE_MAX && (uintptr_t)tensor->data != offset &&
+           (!check_storage || fits_storage(object, tensor, offset));
+}
+
+bool armnorm_reread_tensor(PyObject *object, struct tensor *tensor) {
+    return read_object(object, exporter_of(object), tensor);
+}
+
+/* ---- For Python ---- */
+
+static PyObject *tuple_of(const Py_ssize_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromSsize_t(values[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item)) Py_CLEAR(tuple);
     }
-    struct tensor tensor;
-    if (!armnorm_read_tensor(object, &tensor, &(bool){0})) return false;
-    *address = tensor.data;
-    return true;
+    return tuple;
+}
+
+/* tensor(object): (address, writable, (kind, bits, lanes), shape, strides), or None. */
+PyObject *armnorm_python_tensor(PyObject *module, PyObject *object) {
+    struct tensor found;
+    (void)module;
+    if (!armnorm_read_tensor(object, &found, true)) Py_RETURN_NONE;
+    return Py_BuildValue("Ni(iii)NN", PyLong_FromVoidPtr(found.data), found.writable,
+                         found.type.kind, found.type.bits, found.type.lanes,
+                         tuple_of(found.shape, found.rank), tuple_of(found.strides, found.rank));
 }

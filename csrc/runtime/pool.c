@@ -1,5 +1,5 @@
 /* The only code that starts threads. Workers start on first need and sleep between loops. The
- * caller takes turns as they do, so a loop finishes even if no worker ever wakes. */
+ * caller takes tasks as they do, so a loop finishes even if no worker ever wakes. */
 #define _GNU_SOURCE
 #include "runtime/pool.h"
 
@@ -18,18 +18,19 @@ struct loop {
 static struct pool {
     pthread_mutex_t lock;
     pthread_cond_t posted, finished;
-    struct loop *loop; /* one at a time; other callers work alone */
-    size_t workers;
-} pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0};
+    struct loop *loop;      /* one at a time; other callers work alone */
+    size_t workers, placed; /* how many have been started, and given their CPUs */
+} pool = {
+    PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0};
 
 static pthread_t workers[MAX_THREADS];
 
-/* Takes turns while there are any. The lock is held, but for the work itself. */
-static void take_turns(struct loop *loop) {
+/* Takes tasks while there are any. The lock is held, but for the work itself. */
+static void take_tasks(struct loop *loop) {
     while (loop->claimed < loop->count) {
-        size_t turn = loop->claimed++;
+        size_t task = loop->claimed++;
         pthread_mutex_unlock(&pool.lock);
-        loop->work(loop->argument, turn);
+        loop->work(loop->argument, task);
         pthread_mutex_lock(&pool.lock);
     }
 }
@@ -43,7 +44,7 @@ static void *serve(void *unused) {
             continue;
         }
         loop->workers_busy++;
-        take_turns(loop);
+        take_tasks(loop);
         if (--loop->workers_busy == 0) pthread_cond_signal(&pool.finished);
     }
     return unused;
@@ -51,8 +52,8 @@ static void *serve(void *unused) {
 
 /* A child of fork has none of the workers, and perhaps a lock that one of them held. */
 static void reset_in_child(void) {
-    pool = (struct pool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                         PTHREAD_COND_INITIALIZER, NULL, 0};
+    pool = (struct pool){
+        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0};
 }
 
 /* At load, because a fork could otherwise fall between the first lock and this call. */
@@ -73,30 +74,33 @@ static void start_workers(size_t wanted) {
 }
 
 /* The workers run where this caller may, and not where the thread that started them might. */
-static void follow_caller(void) {
+static void follow_caller(const struct pool_affinity *affinity) {
 #ifdef __linux__
     static cpu_set_t followed;
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_EQUAL(&allowed, &followed)) return;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    if (pool.placed == pool.workers && CPU_EQUAL(&allowed, &followed)) return;
     followed = allowed;
-    for (size_t i = 0; i < pool.workers; i++)
-        pthread_setaffinity_np(workers[i], sizeof allowed, &allowed);
+    if (affinity) affinity->widen(&allowed);
+    for (pool.placed = 0; pool.placed < pool.workers; pool.placed++)
+        pthread_setaffinity_np(workers[pool.placed], sizeof allowed, &allowed);
+#else
+    (void)affinity;
 #endif
 }
 
-void armnorm_pool_run(void *unused, void (*work)(void *, size_t), void *argument, size_t count) {
+void armnorm_pool_run(void *affinity, void (*work)(void *, size_t), void *argument, size_t count) {
     struct loop loop = {work, argument, count, 0, 0};
-    (void)unused;
     pthread_mutex_lock(&pool.lock);
     bool posted = !pool.loop;
     if (posted) {
-        follow_caller();
         if (pool.workers + 1 < count)
             start_workers(count < MAX_THREADS ? count - 1 : MAX_THREADS - 1);
+        follow_caller(affinity);
         pool.loop = &loop;
         for (size_t helper = 1; helper < count; helper++) pthread_cond_signal(&pool.posted);
     }
-    take_turns(&loop);
+    take_tasks(&loop);
     while (loop.workers_busy) pthread_cond_wait(&pool.finished, &pool.lock);
     if (posted) pool.loop = NULL;
     pthread_mutex_unlock(&pool.lock);

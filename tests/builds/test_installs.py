@@ -1,8 +1,8 @@
 """Each way in which users install armnorm, into a new environment."""
 
-import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,16 +15,8 @@ from tools.targets import host
 from support import ROOT
 
 
-def pythons():
-    """By name, the Pythons from 3.11 on that are on the PATH or in pyenv."""
-    folders = [Path(folder) for folder in os.get_exec_path() if "shims" not in folder]
-    if shutil.which("pyenv"):
-        folders += Path(output("pyenv", "root").strip()).glob("versions/*/bin")
-    found = {f"python3.{sys.version_info.minor}": Path(sys.executable)}
-    for path in (path for folder in folders for path in folder.glob("python3.*")):
-        if (match := re.fullmatch(r"python3\.(\d+)", path.name)) and int(match[1]) >= 11:
-            found.setdefault(path.name, path)
-    return found
+def python_of(version):
+    return output(ROOT / "tools/find_python", version).strip()
 
 
 @pytest.fixture(autouse=True)
@@ -43,14 +35,26 @@ def install(folder, *arguments, python=sys.executable, **environment):
     return fresh
 
 
-@pytest.mark.parametrize("python", pythons().values(), ids=pythons())
-def test_the_wheel_needs_no_compiler(tmp_path, python):
-    install(tmp_path, wheel(host()), python=python, CC="false")
+@pytest.mark.parametrize("version", ["3.10", "3.12", "3.13"])
+def test_the_wheel_needs_no_compiler(tmp_path, version):
+    install(tmp_path, wheel(host()), python=python_of(version), CC="false")
 
 
-def test_the_sdist_with_clang(tmp_path):
+def test_the_sdist_with_clang_and_a_new_python_gives_a_wheel_for_the_oldest(tmp_path):
     need("clang", "clang", "--version")
-    install(tmp_path, *DIST.glob("armnorm-*.tar.gz"), CC="clang")
+    pip = [sys.executable, "-P", "-m", "pip", "--python", python_of("3.12")]
+    run(*pip, "wheel", "--quiet", "--no-deps", *DIST.glob("armnorm-*.tar.gz"), env={"CC": "clang"})
+    python = install(tmp_path, *tmp_path.glob("*.whl"), python=python_of("3.10"))
+    # None is immortal from 3.12 on. Before, a reference that was never taken ends by freeing it.
+    run(python, "-c", "import armnorm\nfor _ in range(100_000): armnorm.rms_norm([1.0])")
+
+
+def test_an_older_python_is_told_so():
+    run(python_of("3.9"), "-m", "venv", "old")
+    done = subprocess.run(
+        ["old/bin/pip", "install", *DIST.glob("armnorm-*.tar.gz")], capture_output=True, text=True
+    )
+    assert re.search(r"requires a different Python: 3\.9.* not in '>=3\.10'", done.stderr)
 
 
 def test_a_git_url(tmp_path):

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+import torch.testing._internal.distributed.fake_pg
+from torch._subclasses import FakeTensorMode
+from torch.distributed.tensor import DeviceMesh, DTensor
 
 import armnorm
 from armnorm import _native
@@ -52,6 +55,46 @@ def test_a_plan_is_not_used_for_a_tensor_that_only_looks_the_same():
     with pytest.raises(TypeError, match=r"^x is a torch\.Tensor"):
         armnorm.rms_norm(freed)
     assert armnorm.rms_norm(x[:0]).shape == armnorm.rms_norm(torch.empty(0, 8)).shape == (0, 8)
+
+
+def slices_without_memory(tmp_path):
+    for size in (0, 16):
+        whole = torch.randn(64, 8)
+        part = whole[32:]
+        whole.untyped_storage().resize_(size)
+        yield part
+    yield FakeTensorMode().from_tensor(torch.randn(64, 8))[32:]
+    yield torch._to_functional_tensor(torch.randn(64, 8))[32:]
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("fake", store=store, rank=0, world_size=1)
+    try:
+        yield DTensor.from_local(torch.randn(64, 8), DeviceMesh("cpu", [0]))[32:]
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_a_slice_of_a_tensor_without_memory(tmp_path):
+    for part in slices_without_memory(tmp_path):
+        x = torch.randn(part.shape)
+        armnorm.add_rms_norm(x, x, x)  # a plan that must not serve it
+        for name in ("x", "residual", "weight", "out", "sum_out"):
+            with pytest.raises(TypeError, match=f"^{name} is a torch"):
+                armnorm.add_rms_norm(**{"x": x, "residual": x, "weight": x, name: part})
+
+
+@pytest.mark.parametrize("name", ["out", "sum_out"])
+def test_autograd_notices_a_write_to_a_saved_tensor(name):
+    x = torch.randn(4, 8)
+    for given in (x, x, x.tolist(), None):  # planned, from the plan, converted, and overlapping
+        saved, weight = torch.randn(5, 8), torch.ones(8, requires_grad=True)
+        loss = (saved * weight).sum()
+        armnorm.add_rms_norm(saved[:4] if given is None else given, x, **{name: saved[1:]})
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    assert x._version == 0
+    with torch.inference_mode():
+        unversioned = torch.empty(4, 8)
+    assert any(each is unversioned for each in armnorm.add_rms_norm(x, x, **{name: unversioned}))
 
 
 def test_quantising_into_a_tensor_and_overlap():

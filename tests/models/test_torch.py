@@ -4,6 +4,8 @@ import copy
 import ctypes
 import doctest
 import inspect
+import itertools
+import os
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +22,10 @@ from torch.overrides import TorchFunctionMode
 import armnorm
 from armnorm import _native
 from armnorm._torch import threads
+from armnorm._torch.forward import original_class
 from armnorm.torch import patch, unpatch
 
-from support import ROOT, run_examples
+from support import ROOT, run_examples, run_script
 from torch_norms import KNOWN, OnePlusLayerNorm, assert_alike, assert_close, custom, pair, rms
 
 AXIS = -1
@@ -33,13 +36,14 @@ def test_patching_twice_and_unpatching_leave_no_trace():
     before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     attributes = set(vars(model[1]))
     assert patch(model).patched == patch(model).patched == ["1"]
-    assert type(model[1]) is nn.LayerNorm
+    assert isinstance(model[1], nn.LayerNorm)
+    assert repr(type(model[1])) == repr(nn.LayerNorm)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random_state)
-    with pytest.raises(torch.jit.frontend.NotSupportedError):
+    with pytest.raises(RuntimeError, match="unpatch"):
         torch.jit.script(copy.deepcopy(model))
     unpatch(model)
-    assert set(vars(model[1])) == attributes
+    assert (type(model[1]), set(vars(model[1]))) == (nn.LayerNorm, attributes)
     torch.jit.script(model)
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         patch(model.state_dict())
@@ -48,7 +52,9 @@ def test_patching_twice_and_unpatching_leave_no_trace():
 def test_the_report_counts_calls():
     model = nn.ModuleDict({name: nn.LayerNorm(8) for name in ("used", "idle")})
     report, x = patch(model), torch.randn(4, 8)
-    assert "calls" not in str(report)
+    with torch.inference_mode():
+        torch.compile(model["used"], backend="eager")(x)
+    assert "served no call so far; under torch.compile" in str(report)
     model["used"](x)
     with torch.inference_mode():
         for _ in range(3):
@@ -120,8 +126,8 @@ def test_later_changes_to_the_module_are_followed(change, name):
 @pytest.mark.parametrize(
     ("name", "owner", "attribute", "value"),
     [
-        ("Gemma", type, "_norm", lambda _, x: x * 3),
-        ("Gemma", type, "forward", lambda _, x: x * 3),
+        ("Gemma", original_class, "_norm", lambda _, x: x * 3),
+        ("Gemma", original_class, "forward", lambda _, x: x * 3),
         ("ConvNeXt, channels first", lambda _: nn.LayerNorm, "forward", lambda _, x: x * 3),
         ("LayerNorm", lambda _: functional, "layer_norm", lambda x, *_: x * 3),
         ("Llama", lambda _: torch, "rsqrt", torch.sqrt),
@@ -139,12 +145,12 @@ def test_replaced_code_is_followed(name, owner, attribute, value, monkeypatch):
 
 
 @torch.no_grad()
-def test_globals_cells_and_optional_attributes_are_followed(monkeypatch):
+def test_globals_cells_and_class_attributes_are_followed(monkeypatch):
     def forward(self, x):
-        return rms(self, x, AXIS) * (self.weight + offset + getattr(self, "extra", 0))
+        return rms(self, x, AXIS) * (self.weight + offset + self.extra)
 
     offset = 0
-    (module, stock, calls), x = pair(custom(forward)), torch.randn(8, 8)
+    (module, stock, calls), x = pair(custom(forward, extra=0)), torch.randn(8, 8)
     assert_alike(module, stock, x)
     monkeypatch.setattr(sys.modules[__name__], "AXIS", 0)
     assert_alike(module, stock, x)
@@ -188,6 +194,49 @@ def test_the_result_is_an_ordinary_tensor_of_the_current_mode():
     y = module.requires_grad_(False)(nn.Parameter(x, False))
     assert (type(y), y.is_inference(), calls.served) == (torch.Tensor, False, 2)
     assert y.resize_(100).requires_grad_().sum().requires_grad
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("name", ["LayerNorm", "Llama"])
+@torch.no_grad()
+def test_the_last_token_of_a_growing_sequence_is_planned_once(name, batch, monkeypatch):
+    module, stock, calls = pair(KNOWN[name])
+    for length in range(2, 9):
+        assert_alike(module, stock, torch.randn(batch, length, 8)[:, -1:])
+        monkeypatch.setattr(_native, "plan", None)
+    assert calls.served == 7
+
+
+@torch.no_grad()
+def test_shapes_in_rotation_are_planned_once(monkeypatch):
+    module, _, calls = pair(KNOWN["LayerNorm"])
+    for _ in range(2):
+        for batch, length in itertools.product(range(1, 9), range(1, 513)):
+            module(torch.empty(batch, length, 8))
+        monkeypatch.setattr(_native, "plan", None)
+    assert calls.served == 2 * 8 * 512
+
+
+@pytest.mark.parametrize("first", ["torch", "armnorm"])
+@pytest.mark.parametrize("confined", [False, True])
+def test_openmp_pins_the_main_thread_and_not_the_pool(first, confined):
+    cpus = sorted(os.sched_getaffinity(0))
+    assert len(cpus) > 1
+    cpus = cpus[-1:] if confined else cpus
+    setting = {"OMP_PROC_BIND": "true"} if first == "torch" else {"OMP_PLACES": "threads"}
+    run_script(f"""
+    import os
+    os.sched_setaffinity(0, {cpus})
+    import {first}, torch, armnorm, numpy as np
+    assert len(os.sched_getaffinity(0)) == 1
+    assert armnorm.get_num_threads() == {len(cpus)}
+    armnorm.set_num_threads(2)
+    others = set(os.listdir("/proc/self/task"))
+    armnorm.layer_norm(np.ones((600, 500), np.float32))
+    (worker,) = set(os.listdir("/proc/self/task")) - others
+    assert sorted(os.sched_getaffinity(int(worker))) == {cpus}
+    assert len(os.sched_getaffinity(0)) == 1
+    """, **setting)  # fmt: skip
 
 
 def test_threads_share_a_module():
@@ -357,7 +406,7 @@ def test_tensors_of_a_torch_without_dlpacks_table_are_read_in_c_too():
         older = x.as_subclass(Older)
         before = sys.getrefcount(older), older._use_count()
         assert _native.layout(None, None, older)
-        assert _native.addresses(older, ()) == _native.addresses(x.numpy(), ())
+        assert _native.tensor(older) == _native.tensor(x)
         for given, values in [(older, x), (torch._neg_view(x).as_subclass(Older), -x)]:
             assert np.array_equal(armnorm.rms_norm(given), armnorm.rms_norm(values.numpy()))
         del given

@@ -15,7 +15,7 @@ from torch import nn
 from armnorm.torch import patch, unpatch
 
 from support import ROOT
-from torch_norms import KNOWN, assert_close, pair
+from torch_norms import KNOWN, assert_close, pair, stock_forward
 
 
 @pytest.fixture(autouse=True)
@@ -53,9 +53,39 @@ def test_copies_are_patched_and_use_their_own_attributes(duplicate, kernel_calls
     other.variance_epsilon = stock.variance_epsilon = 0.5
     assert_close(other(x), stock(x))
     assert (len(kernel_calls), calls.served) == (2, 1)
-    assert type(other) is type(stock)
     unpatch(other)
+    assert type(other) is type(stock)
     assert set(vars(other)) == set(vars(stock))
+
+
+@pytest.mark.parametrize("copy_dict", [dict, copy.deepcopy])
+@pytest.mark.parametrize("source", ["patched", "patched.pt", "patched_revive.pt"])
+def test_a_copy_through_the_dict_uses_its_own_weights(source, copy_dict):
+    """As meta-learning code clones a model."""
+    module = pair(lambda: nn.LayerNorm(4))[0] if source == "patched" else stored(source)[0]
+    x = torch.randn(3, 4)
+    before = module(x)
+    clone = module.__new__(type(module))
+    clone.__dict__ = copy_dict(module.__dict__)
+    clone._parameters = {n: nn.Parameter(p * 2 + 1) for n, p in module._parameters.items()}
+    clone.eps = 0.5
+    assert_close(clone(x), nn.functional.layer_norm(x, (4,), clone.weight, clone.bias, 0.5))
+    assert torch.equal(module(x), before)
+    with torch.enable_grad():
+        clone(x).sum().backward()
+    assert (module.weight.grad, clone.bias.grad.tolist()) == (None, [3] * 4)
+
+
+def test_a_parametrisation_that_comes_and_goes():
+    (module, stock, calls), x = pair(KNOWN["LayerNorm"]), torch.randn(4, 8)
+    for each in (module, stock):
+        nn.utils.parametrize.register_parametrization(each, "weight", nn.Tanh())
+    assert_close(copy.deepcopy(module)(x), stock(x))
+    unpatch(module)
+    assert_close(module(x), stock(x))
+    nn.utils.parametrize.remove_parametrizations(module, "weight")
+    assert_close(module(x), stock(x))
+    assert (type(saved_and_loaded(module)), calls.served) == (nn.LayerNorm, 0)
 
 
 def test_a_replica_for_data_parallel_uses_its_own_weights():
@@ -123,20 +153,20 @@ def test_a_stored_model(name, duplicate, kernel_calls):
     found = model(x)
     assert len(kernel_calls) == 3
     assert found.tolist() != x.tolist()
-    assert_close(found, functools.reduce(lambda y, m: type(m).forward(m, y), model, x))
+    assert_close(found, functools.reduce(lambda y, m: stock_forward(m, y), model, x))
 
 
 def test_each_kind_of_recipe_that_the_first_release_stored(kernel_calls):
     modules, x = stored("patched_recipes.pt"), torch.randn(3, 6, 5, 8)
     mistaken, lone = modules.pop("the first columns"), modules.pop("a forward alone")
     for module in modules.values():
-        assert_close(module(x), type(module).forward(module, x))
+        assert_close(module(x), stock_forward(module, x))
         assert list(inspect.signature(module.forward).parameters) != ["args", "kwargs"]
     assert_close(lone(x), nn.LayerNorm(8)(x))
     assert len(kernel_calls) == len(modules) + 1 == 15
 
     wide = torch.randn(4, 512) * torch.arange(512)
-    assert torch.equal(mistaken(wide), type(mistaken).forward(mistaken, wide))
+    assert torch.equal(mistaken(wide), stock_forward(mistaken, wide))
     assert "indexing" in patch(mistaken).skipped[""]
 
     module = modules["LayerNorm"]
@@ -144,4 +174,5 @@ def test_each_kind_of_recipe_that_the_first_release_stored(kernel_calls):
     other.weight.zero_()
     assert_close(other(x), other.bias.expand_as(x))
     unpatch(module)
-    assert not {"forward", "__reduce_ex__"} & set(vars(module))
+    assert type(module) is nn.LayerNorm
+    assert "forward" not in vars(module)

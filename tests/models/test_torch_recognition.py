@@ -21,6 +21,7 @@ from torch_norms import (
     pair,
     randomized,
     rms,
+    stock_forward,
 )
 
 every_norm = pytest.mark.parametrize("make", KNOWN.values(), ids=list(KNOWN))
@@ -196,7 +197,7 @@ def test_gemma_is_told_from_llama_at_their_initial_weights():
         module = KNOWN[name]()
         calls = patch(module).calls[""]
         nn.init.normal_(module.weight)
-        assert_close(module(x), type(module).forward(module, x))
+        assert_close(module(x), stock_forward(module, x))
         assert calls.served == 1
 
 

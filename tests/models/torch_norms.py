@@ -21,6 +21,7 @@ from transformers.models.olmo2.modeling_olmo2 import Olmo2RMSNorm
 from transformers.models.t5.modeling_t5 import T5LayerNorm
 from transformers.models.vitdet.modeling_vitdet import VitDetLayerNorm
 
+from armnorm._torch.forward import original_class
 from armnorm.torch import patch
 
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
@@ -84,6 +85,10 @@ def forgiving(self, x):
     except Exception:
         pass
     return rms(self, x)
+
+
+def of_base(self, x):
+    return super(self.__class__, self).forward(x)
 
 
 def counting(self, x):
@@ -182,6 +187,14 @@ IMPOSTORS = {
     ),
     "a side effect": (custom(counting), "assigns to calls"),
     "a buffer that is zero for now": (ShiftedRMSNorm, "self.mean"),
+    "a call of its own class's base": (
+        lambda: type("Norm", (nn.LayerNorm,), {"forward": of_base})(8),
+        "recursion",
+    ),
+    "a class that allows no subclass": (
+        custom(lambda s, x: rms(s, x), __init_subclass__=lambda _: 1 / 0),
+        "no subclass",
+    ),
     "a parametrised weight": (
         lambda: nn.utils.parametrizations.weight_norm(nn.LayerNorm(8)),
         "remove_parametrizations",
@@ -202,6 +215,10 @@ def pair(make, dtype=torch.float32):
     report = patch(module)
     assert report.patched == [""], report
     return module, stock, report.calls[""]
+
+
+def stock_forward(module, x):
+    return original_class(module).forward(module, x)
 
 
 def assert_close(found, wanted, dtype=None):

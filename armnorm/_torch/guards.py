@@ -1,0 +1,198 @@
+"""The guards of a trace: all that a module's forward depends on, besides its input.
+
+A trace shows what a forward did once. It does the same next time only if its code, the attributes
+that it reads and the globals that it reads are the same. So these are listed here, from the names
+in its code, and compared before each call. What could change unseen, such as a config object,
+cannot be guarded: a forward that needs one is left alone.
+"""
+
+import builtins
+import dis
+import enum
+import numbers
+import sys
+import warnings
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+ABSENT = object()
+_BIAS_NAMES = ("bias", "beta", "b", "shift", "offset")
+_CONSTANTS = (numbers.Number, str, enum.Enum, torch.dtype, torch.device, torch.memory_format)
+_PURE_BUILTINS = """abs all any bool enumerate float int isinstance len list max min range repr
+    reversed slice sorted str sum super tuple type zip""".split()  # noqa: SIM905
+
+
+class Unrecognized(Exception):
+    """Says why a module, or one call of it, is left to PyTorch."""
+
+
+class Guards:
+    """A module's dependencies as they are now, if it were of the class `kind` and ran the forward
+    of `original`. Modules with equal guards perform the same operations."""
+
+    def __init__(self, module: Any, kind: type, original: Any) -> None:
+        self.kind, self.original = kind, original
+        self.attributes: dict[str, Any] = {}  # in the module's __dict__, or ABSENT from it
+        self.empty_buffers: list[str] = []
+        self.outside: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # (look_up, name, value)
+        self.parameters: list[str] = []
+        self.refusal: str | None = None
+        try:
+            self._follow(module, original, "forward")
+            for name in ("__getattr__", "__getattribute__"):
+                self._attribute(module, name)
+            if (count := len(self.parameters)) > 2:
+                raise Unrecognized(f"its forward uses {count} parameters, and a norm two at most")
+        except Unrecognized as reason:
+            self.refusal = str(reason)
+        order = [*module._parameters, *self.parameters]
+        names = sorted(self.parameters, key=lambda name: (name in _BIAS_NAMES, order.index(name)))
+        only_bias = len(names) == 1 and names[0] in _BIAS_NAMES
+        self.weight, self.bias, *_ = [*[""] * only_bias, *names, "", ""]
+
+    def _identity(self) -> tuple[Any, ...]:
+        own = repr((self.attributes, self.empty_buffers, self.weight, self.bias))
+        return self.kind, own, *(id(value) for _, _, value in self.outside.values())
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Guards) and self._identity() == other._identity()
+
+    def stand_in(self, parameters: dict[str, Any]) -> Any:
+        """A module that has nothing but what is guarded, so that a trace can depend on no more."""
+        module: Any = object.__new__(self.kind)
+        vars(module).update(pair for pair in self.attributes.items() if pair[1] is not ABSENT)
+        vars(module).update(dict.fromkeys(self.empty_buffers), **parameters)
+        return module
+
+    def _attribute(self, module: Any, name: str) -> None:
+        """Any name in the code may be one of the module's attributes."""
+        if name in ("forward", *self.attributes, *self.parameters):
+            return
+        if name in ("__dict__", "_parameters"):
+            raise _could_change(f"self.{name}")
+        own = vars(module).get(name, ABSENT)
+        in_class = _defined_in(self.kind, name) is not _defined_in(nn.Module, name)
+        if not in_class and (
+            isinstance(own, Tensor) or (own is ABSENT and name in module._parameters)
+        ):
+            self.parameters.append(name)
+        elif own is ABSENT and module._buffers.get(name, ABSENT) is None:
+            self.attributes[name] = ABSENT
+            self.empty_buffers.append(name)
+        elif not _is_constant(own) or name in module._buffers or name in module._modules:
+            raise _could_change(f"self.{name}")
+        elif in_class or own is not ABSENT:
+            self.attributes[name] = own
+            if in_class:
+                self._follow(module, self.kind, name)
+
+    def _follow(self, module: Any, owner: Any, name: str, *rest: str, path: str = "") -> None:
+        """Guard owner.name.rest..., and all that it depends on in turn. The owner may be a dict."""
+        if isinstance(owner, ModuleType) and name in vars(owner):
+            owner = vars(owner)
+        look_up = owner.get if isinstance(owner, dict) else partial(getattr, owner)
+        value, path = look_up(name, ABSENT), path or name
+        is_new = (id(owner), name) not in self.outside
+        self.outside[id(owner), name] = look_up, name, value
+        if rest and isinstance(value, ModuleType | type):
+            self._follow(module, value, *rest, path=f"{path}.{rest[0]}")
+        elif isinstance(value, property):
+            self._follow(module, value, "fget", path=path)
+        elif isinstance(value, FunctionType) and not _is_operation(value):
+            if is_new:
+                self._read(module, value)
+        elif not (_is_constant(value) or _is_operation(value) or value in self.kind.__mro__):
+            raise _could_change(path)
+
+    def _read(self, module: Any, function: FunctionType) -> None:
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        if not _is_constant(defaults):
+            raise _could_change(f"a default argument of {function.__name__}")
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        steps = _instructions(function.__code__)
+        # An error ends a trace, so the forward must not catch one. A `with` has a handler too.
+        kinds = [kind for kind, *_ in steps]
+        if "SETUP_FINALLY" in kinds or kinds.count("PUSH_EXC_INFO") > kinds.count(
+            "WITH_EXCEPT_START"
+        ):
+            raise Unrecognized("its forward catches exceptions; do that around the module")
+
+        for kind, name, *rest in steps:
+            if kind == "LOAD_GLOBAL" and name in function.__globals__:
+                self._follow(module, function.__globals__, name, *rest)
+            elif kind == "LOAD_GLOBAL" and not _is_pure_builtin(name):
+                raise _does_more(f"calls {name}")
+            elif kind == "LOAD_DEREF" and name in cells and name != "__class__":
+                self._follow(module, cells[name], "cell_contents", *rest, path=name)
+            elif kind in ("STORE_ATTR", "STORE_GLOBAL") or (
+                kind == "STORE_DEREF" and name in cells
+            ):
+                raise _does_more(f"assigns to {name}")
+            elif kind == "IMPORT_NAME" and name in sys.modules and not _is_torch(name):
+                raise _could_change(name)
+            for attribute in rest:
+                self._attribute(module, attribute)
+                for base in self.original.__mro__[1:] if ["LOAD_GLOBAL", "super"] in steps else ():
+                    if attribute in vars(base) and base not in nn.Module.__mro__:
+                        self._follow(module, base, attribute)
+
+
+@lru_cache(maxsize=256)
+def _instructions(code: CodeType) -> list[list[str]]:
+    """For each instruction: its kind, its argument, and the attributes then taken of its result."""
+    steps: list[list[str]] = []
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            steps += map(list, _instructions(step.argval))
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            steps[-1].append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            steps.append([step.opname, str(step.argval)])
+    return steps
+
+
+def _could_change(what: str) -> Unrecognized:
+    return Unrecognized(
+        f"its forward depends on {what}, which is neither a parameter nor a plain value; "
+        "only a module that holds the norm alone can be patched"
+    )
+
+
+def _does_more(what: str) -> Unrecognized:
+    return Unrecognized(f"its forward {what}, which armnorm would leave out; do that in a hook")
+
+
+def _defined_in(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or value is ABSENT or isinstance(value, _CONSTANTS)
+
+
+def _is_torch(module_name: str) -> bool:
+    return module_name.partition(".")[0] == "torch"
+
+
+def _is_operation(value: Any) -> bool:
+    """Whether this has no state of its own, or does only what a trace sees."""
+    if isinstance(value, FunctionType):
+        return any(value.__globals__ is vars(home) for home in (nn.functional, torch.functional))
+    if isinstance(value, BuiltinFunctionType):
+        on_tensors = value is getattr(torch._C._VariableFunctions, value.__name__, None)
+        return on_tensors or value.__module__ in ("math", "torch._C._nn") or value is warnings.warn
+    return isinstance(value, type) and _is_torch(value.__module__)
+
+
+def _is_pure_builtin(name: str) -> bool:
+    value = getattr(builtins, name, None)
+    return name in _PURE_BUILTINS or (isinstance(value, type) and issubclass(value, Exception))

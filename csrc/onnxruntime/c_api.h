@@ -3,6 +3,7 @@
 #ifndef ARMNORM_ONNXRUNTIME_C_API_H
 #define ARMNORM_ONNXRUNTIME_C_API_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,6 +19,7 @@ typedef struct ort_node ort_node; /* OrtKernelInfo */
 typedef struct ort_context ort_context;
 typedef struct ort_value ort_value;
 typedef struct ort_layout ort_layout; /* OrtTensorTypeAndShapeInfo */
+typedef struct ort_type ort_type;     /* OrtTypeInfo */
 typedef struct ort_operator ort_operator;
 
 /* One function of the table, by its place there and under its own name. */
@@ -33,6 +35,7 @@ typedef union {
     SLOT(27, ort_status, CustomOpDomain_Add, ort_domain *, const ort_operator *);
     SLOT(28, ort_status, AddCustomOpDomain, ort_options *, ort_domain *);
     SLOT(51, ort_status, GetTensorMutableData, ort_value *, void **);
+    SLOT(55, ort_status, CastTypeInfoToTensorInfo, const ort_type *, const ort_layout **);
     SLOT(60, ort_status, GetTensorElementType, const ort_layout *, int *);
     SLOT(61, ort_status, GetDimensionsCount, const ort_layout *, size_t *);
     SLOT(62, ort_status, GetDimensions, const ort_layout *, int64_t *, size_t);
@@ -43,12 +46,14 @@ typedef union {
     SLOT(91, ort_status, KernelContext_GetOutput, ort_context *, size_t, const int64_t *sizes,
          size_t rank, ort_value **);
     SLOT(93, void, ReleaseStatus, ort_status);
+    SLOT(98, void, ReleaseTypeInfo, ort_type *);
     SLOT(99, void, ReleaseTensorTypeAndShapeInfo, ort_layout *);
     SLOT(130, ort_status, AddSessionConfigEntry, ort_options *, const char *, const char *);
     SLOT(163, ort_status, KernelInfoGetAttributeArray_int64, const ort_node *, const char *,
          int64_t *, size_t *count);
     SLOT(230, ort_status, KernelInfo_GetInputCount, const ort_node *, size_t *);
     SLOT(231, ort_status, KernelInfo_GetOutputCount, const ort_node *, size_t *);
+    SLOT(235, ort_status, KernelInfo_GetOutputTypeInfo, const ort_node *, size_t, ort_type **);
     SLOT(238, ort_status, GetSessionConfigEntry, const ort_options *, const char *, char *,
          size_t *size);
     SLOT(249, ort_status, KernelInfoGetConstantInput_tensor, const ort_node *, size_t,
@@ -83,7 +88,10 @@ struct ort_operator {
                                  void **kernel);
     ort_status (*KernelComputeV2)(void *kernel, ort_context *);
     /* Its shape inference mistakes an unknown rank for a scalar, and fails on an omitted input. */
-    void *unused_inference, *unused_versions[2], *unused_aliasing[4];
+    void *unused_inference;
+    int (*GetStartVersion)(const ort_operator *);
+    int (*GetEndVersion)(const ort_operator *);
+    void *unused_aliasing[4];
 };
 
 /* Returns from the calling function if the call has failed. */
@@ -92,5 +100,11 @@ struct ort_operator {
         ort_status failure = (call); \
         if (failure) return failure; \
     } while (0)
+
+/* For a call that may fail without harm. */
+static inline bool succeeded(const ort_api *api, ort_status status) {
+    api->ReleaseStatus(status);
+    return !status;
+}
 
 #endif

@@ -1,46 +1,80 @@
 /* Tells ONNX Runtime which operators there are, and what their inputs and outputs may be. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "onnxruntime/operators.h"
 
-#include "armnorm.h"
+#include <stdlib.h>
+
 #include "onnxruntime/node.h"
 
-static const struct {
-    const char *name;
-    size_t outputs;
-} KINDS[] = {
-    [LAYER_NODE] = {"LayerNorm", OUTPUT_MEAN + 1},
-    [RMS_NODE] = {"RMSNorm", OUTPUT_INV_STD + 1},
-    [LP_NODE] = {"LpNorm", OUTPUT_SUM + 1},
-    [GROUP_NODE] = {"GroupNorm", OUTPUT_SUM + 1},
-    [INSTANCE_NODE] = {"InstanceNorm", OUTPUT_SUM + 1},
-};
+/* clang-format off */
+static const struct signature SIGNATURES[] = {
+    /* docs/rewrite.md defines armnorm's own. Files store them, so a name keeps its meaning. */
+    {"LayerNorm",    OWN_DOMAIN, 1, LAYER_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD, MEAN}},
+    {"RMSNorm",      OWN_DOMAIN, 1, RMS_NODE,      {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD}},
+    {"LpNorm",       OWN_DOMAIN, 1, LP_NODE,       {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+    {"GroupNorm",    OWN_DOMAIN, 1, GROUP_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+    {"InstanceNorm", OWN_DOMAIN, 1, INSTANCE_NODE, {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
 
-/* ONNX Runtime wants an operator described once for each type of X. */
+    {"LayerNormalization",           ONNX_DOMAIN, 17, LAYER_NODE,    {X, SCALE, BIAS}, {Y, MEAN, INV_STD}},
+    {"RMSNormalization",             ONNX_DOMAIN, 23, RMS_NODE,      {X, SCALE},       {Y}},
+    {"SimplifiedLayerNormalization", ONNX_DOMAIN, 1,  RMS_NODE,      {X, SCALE},       {Y, INV_STD}},
+    {"LpNormalization",              ONNX_DOMAIN, 22, LP_NODE,       {X},              {Y}},
+    {"GroupNormalization",           ONNX_DOMAIN, 21, GROUP_NODE,    {X, SCALE, BIAS}, {Y}},
+    {"InstanceNormalization",        ONNX_DOMAIN, 22, INSTANCE_NODE, {X, SCALE, BIAS}, {Y}},
+
+    {"SkipLayerNormalization", MICROSOFT_DOMAIN, 1, LAYER_NODE,
+     {X, RESIDUAL, SCALE, BIAS, ADDEND}, {Y, MEAN, INV_STD, SUM}},
+    {"SkipSimplifiedLayerNormalization", MICROSOFT_DOMAIN, 1, RMS_NODE,
+     {X, RESIDUAL, SCALE, ADDEND}, {Y, MEAN, INV_STD, SUM}},
+};
+/* clang-format on */
+
+enum { OPERATORS = sizeof SIGNATURES / sizeof *SIGNATURES };
+
+static const char *const DOMAIN_NAMES[DOMAINS] = {"armnorm", "", "com.microsoft"};
+
+/* The highest version that ONNX Runtime lets a custom operator have. No model imports it. */
+enum { UNUSED_VERSION = 1000 };
+
+/* One kernel of an operator, as ONNX Runtime sees it. */
 struct overload {
     ort_operator base;
-    enum norm_kind kind;
-    int type;
+    const struct signature *signature;
+    int type; /* of X */
+    int first_version, last_version;
 };
 
 static const struct overload *overload(const ort_operator *base) { return (const void *)base; }
 
-static const char *name(const ort_operator *self) { return KINDS[overload(self)->kind].name; }
+static const char *name(const ort_operator *self) { return overload(self)->signature->name; }
 
-static size_t output_count(const ort_operator *self) { return KINDS[overload(self)->kind].outputs; }
+static int first_version(const ort_operator *self) { return overload(self)->first_version; }
+
+static int last_version(const ort_operator *self) { return overload(self)->last_version; }
+
+/* A kernel that declares no tensors is given nodes of every type that their schema allows. */
+static size_t declared(const ort_operator *self, const enum role *roles) {
+    return overload(self)->type == ORT_ANY_TYPE ? 0 : role_count(roles);
+}
+
+static size_t input_count(const ort_operator *self) {
+    return declared(self, overload(self)->signature->inputs);
+}
+
+static size_t output_count(const ort_operator *self) {
+    return declared(self, overload(self)->signature->outputs);
+}
 
 static int input_type(const ort_operator *self, size_t index) {
-    return index == INPUT_SCALE || index == INPUT_BIAS ? ORT_ANY_TYPE : overload(self)->type;
+    enum role role = overload(self)->signature->inputs[index];
+    return role == SCALE || role == BIAS ? ORT_ANY_TYPE : overload(self)->type;
 }
 
 static int output_type(const ort_operator *self, size_t index) {
-    return index >= OUTPUT_INV_STD ? ORT_FLOAT32 : overload(self)->type;
+    enum role role = overload(self)->signature->outputs[index];
+    return role == INV_STD || role == MEAN ? ORT_FLOAT32 : overload(self)->type;
 }
 
 #define UNUSED __attribute__((unused))
-
-static size_t input_count(UNUSED const ort_operator *self) { return INPUTS; }
 
 static const char *provider(UNUSED const ort_operator *self) { return "CPUExecutionProvider"; }
 
@@ -50,52 +84,67 @@ static int only_first_required(UNUSED const ort_operator *self, size_t index) {
     return index == 0 ? ORT_REQUIRED : ORT_OPTIONAL;
 }
 
+/* A kernel cannot tell its session, but a session creates its kernels on the thread that opens it.
+ */
+static _Thread_local unsigned created[OPERATORS];
+
 static ort_status create(const ort_operator *self, const ort_api *api, const ort_node *source,
                          void **node) {
-    return armnorm_create_node(overload(self)->kind, api, source, node);
+    created[overload(self)->signature - SIGNATURES]++;
+    return armnorm_create_node(overload(self)->signature, api, source, node);
 }
 
-#define METHODS                                      \
-    {.version = ORT_VERSION,                         \
-     .GetName = name,                                \
-     .GetExecutionProviderType = provider,           \
-     .GetInputType = input_type,                     \
-     .GetInputTypeCount = input_count,               \
-     .GetOutputType = output_type,                   \
-     .GetOutputTypeCount = output_count,             \
-     .KernelDestroy = free,                          \
-     .GetInputCharacteristic = only_first_required,  \
-     .GetOutputCharacteristic = only_first_required, \
-     .GetInputMemoryType = default_memory,           \
-     .CreateKernelV2 = create,                       \
-     .KernelComputeV2 = armnorm_run_node}
+void armnorm_count_nodes(char *text, size_t size) {
+    for (size_t i = 0, used = 0; i < OPERATORS && used < size; i++)
+        used +=
+            (size_t)snprintf(text + used, size - used, "%s=%u ", SIGNATURES[i].name, created[i]);
+}
 
-static const struct overload OVERLOADS[] = {
-    {METHODS, LAYER_NODE, ORT_FLOAT32},    {METHODS, LAYER_NODE, ORT_FLOAT16},
-    {METHODS, RMS_NODE, ORT_FLOAT32},      {METHODS, RMS_NODE, ORT_FLOAT16},
-    {METHODS, LP_NODE, ORT_FLOAT32},       {METHODS, LP_NODE, ORT_FLOAT16},
-    {METHODS, GROUP_NODE, ORT_FLOAT32},    {METHODS, GROUP_NODE, ORT_FLOAT16},
-    {METHODS, INSTANCE_NODE, ORT_FLOAT32}, {METHODS, INSTANCE_NODE, ORT_FLOAT16},
+static const ort_operator METHODS = {
+    .version = ORT_VERSION,
+    .GetName = name,
+    .GetExecutionProviderType = provider,
+    .GetInputType = input_type,
+    .GetInputTypeCount = input_count,
+    .GetOutputType = output_type,
+    .GetOutputTypeCount = output_count,
+    .KernelDestroy = free,
+    .GetInputCharacteristic = only_first_required,
+    .GetOutputCharacteristic = only_first_required,
+    .GetInputMemoryType = default_memory,
+    .CreateKernelV2 = create,
+    .KernelComputeV2 = armnorm_run_node,
+    .GetStartVersion = first_version,
+    .GetEndVersion = last_version,
 };
 
-/* ONNX Runtime looks this name up in a library that it is asked to register. */
-ARMNORM_API ort_status RegisterCustomOps(ort_options *options, const ort_api_base *base) {
-    const ort_api *api = base->GetApi(ORT_VERSION);
-    if (!api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "armnorm needs a newer ONNX Runtime");
+/* armnorm's own operators have a kernel for each type of X.
+ *
+ * A kernel with a built-in operator's name overrides that operator's. ONNX Runtime also makes a
+ * schema of the first entry under each name, which would hide the real one, and with it the shape
+ * inference that other fusions need. So the first entry is for a version that no model has. */
+static void describe(const struct signature *signature, struct overload pair[2]) {
+    int newest = signature->newest_version;
+    if (signature->domain == OWN_DOMAIN) {
+        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, 1, newest};
+        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, 1, newest};
+    } else {
+        pair[0] =
+            (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};
+        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, newest};
+    }
+}
 
-    /* Options that hold a domain twice are refused, so they get a mark. It is their address, since
-     * a session's copy of them keeps the mark and loses the domain. */
-    char address[32], mark[sizeof address] = "";
-    snprintf(address, sizeof address, "%p", (void *)options);
-    api->ReleaseStatus(
-        api->GetSessionConfigEntry(options, "armnorm.registered", mark, &(size_t){sizeof mark}));
-    if (strcmp(mark, address) == 0) return NULL;
+static struct overload overloads[OPERATORS][2];
 
-    /* The domain, a list of ten pointers, is never released: it must outlive every session. */
-    ort_domain *domain;
-    ORT_TRY(api->CreateCustomOpDomain("armnorm", &domain));
-    for (size_t i = 0; i < sizeof OVERLOADS / sizeof *OVERLOADS; i++)
-        ORT_TRY(api->CustomOpDomain_Add(domain, &OVERLOADS[i].base));
-    ORT_TRY(api->AddCustomOpDomain(options, domain));
-    return api->AddSessionConfigEntry(options, "armnorm.registered", address);
+__attribute__((constructor)) static void describe_all(void) {
+    for (size_t i = 0; i < OPERATORS; i++) describe(&SIGNATURES[i], overloads[i]);
+}
+
+ort_status armnorm_create_domain(const ort_api *api, enum domain domain, ort_domain **result) {
+    ORT_TRY(api->CreateCustomOpDomain(DOMAIN_NAMES[domain], result));
+    for (size_t i = 0; i < OPERATORS; i++)
+        for (size_t j = 0; j < 2 && SIGNATURES[i].domain == domain; j++)
+            ORT_TRY(api->CustomOpDomain_Add(*result, &overloads[i][j].base));
+    return NULL;
 }

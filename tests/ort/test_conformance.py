@@ -1,11 +1,14 @@
-"""ONNX's own node tests for the five operators, through `session`."""
+"""ONNX's own node tests for the five operators, with nothing but the library registered."""
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+from armnorm.onnxruntime import library_path, served
+
 import onnx_cases
-from small_models import build, operators, ours, stock
+from small_models import build, options, stock
 
 
 def newest_opset():
@@ -21,6 +24,8 @@ def newest_opset():
 def test_onnxs_50_node_tests():
     cases, newest = onnx_cases.load(), newest_opset()
     assert len(cases) == 50
+    registered = options()
+    registered.register_custom_ops_library(library_path())
     for name, serialized, data_sets, tolerances in cases:
         model = onnx.ModelProto.FromString(serialized)
         model.ir_version = min(model.ir_version, 10)
@@ -30,8 +35,8 @@ def test_onnxs_50_node_tests():
             node.op_type = "SimplifiedLayerNormalization"  # its name before ONNX had it
             if not any(attribute.name == "axis" for attribute in node.attribute):
                 node.attribute.append(onnx.helper.make_attribute("axis", -1))
-        session = ours(model)
-        assert [operator.split(".")[0] for operator in operators()] == ["armnorm"], name
+        session = ort.InferenceSession(model.SerializeToString(), registered)
+        assert served(session) == {node.op_type: 1}, name
         for data in data_sets:
             inputs, outputs = ([np.array(*array) for array in arrays] for arrays in data)
             names = [value.name for value in session.get_inputs()]

@@ -63,6 +63,7 @@ def test_the_residual_its_sum_and_the_statistics(element, residual):
     node = 'LayerNorm<axes=[-1],epsilon=0.001>(x,"",b,r)'
     y, total, inv_std, mean = run(node, "y, s, i, m", x=x, b=b, r=r)
     assert_same_bits(total, x + r)
+    total = np.float32(x) + r  # the norm is of the sum before it is rounded
     assert_within_bound(y, "layer", total, None, b, eps=EPS)
     assert mean.shape == inv_std.shape == (*y.shape[:-1], 1)
     assert_statistics("layer", total, eps=EPS, mean=mean, inv_std=inv_std)
@@ -79,7 +80,7 @@ def test_groups_of_channels_first_or_last(element, axis, node, groups):
     laid_out = {n: np.moveaxis(a, 1, axis).copy() for n, a in {"x": x, "r": r, "b": b}.items()}
     y, total = run(f"{node}axis={axis},epsilon=0.001>(x,w,b,r)", "y, s", w=w, **laid_out)
     assert_same_bits(total, laid_out["x"] + laid_out["r"])
-    y, total = (a.reshape(2, groups, -1, 15) for a in (np.moveaxis(y, axis, 1), x + r))
+    y, total = (a.reshape(2, groups, -1, 15) for a in (np.moveaxis(y, axis, 1), np.float32(x) + r))
     w, b = w[:, None, None], b.reshape(2, groups, -1, 1)
     assert_within_bound(y, "layer", total, w, b, (2, 3), EPS)
 

@@ -1,0 +1,89 @@
+/* What registering the library does to a session's options.
+ *
+ * The options' entries are the only way to pass anything in or out, in every language:
+ *
+ *     armnorm.nodes    "own", "standard" (the default) or "all": see docs/onnxruntime.md
+ *     armnorm.report   if present, nothing is registered, and armnorm.created receives the counts
+ *                      of armnorm_count_nodes
+ */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "armnorm.h"
+#include "onnxruntime/operators.h"
+
+enum { MAX_ENTRY = 8192 + 1 }; /* ONNX Runtime's limit on a value */
+
+/* The value is left as it is if the options have no such entry. */
+static bool read_entry(const ort_api *api, const ort_options *options, const char *key,
+                       char value[MAX_ENTRY]) {
+    return succeeded(api, api->GetSessionConfigEntry(options, key, value, &(size_t){MAX_ENTRY}));
+}
+
+/* Domains are never released, so all options share them. They belong to the runtime that made them,
+ * and a process may hold a second one. Two threads may both make a domain, which does no harm. */
+static ort_status shared_domain(const ort_api *api, enum domain domain, ort_domain **result) {
+    static const ort_api *_Atomic owner;
+    static ort_domain *_Atomic domains[DOMAINS];
+    const ort_api *first = NULL;
+    bool is_owner = atomic_compare_exchange_strong(&owner, &first, api) || first == api;
+    if (is_owner && (*result = domains[domain])) return NULL;
+    ORT_TRY(armnorm_create_domain(api, domain, result));
+    if (is_owner) domains[domain] = *result;
+    return NULL;
+}
+
+/* Options that hold a domain twice are refused, so they get a mark. It is their address, since a
+ * session's copy of them keeps the entries and loses the domains. Such a copy gets a further mark,
+ * because overwriting an entry is logged as a warning. */
+static ort_status add_domain_once(const ort_api *api, ort_options *options, enum domain domain) {
+    char key[64], address[32], last_mark[MAX_ENTRY] = "";
+    unsigned marks = 0;
+    do snprintf(key, sizeof key, "armnorm.registered.%d.%u", (int)domain, marks++);
+    while (read_entry(api, options, key, last_mark));
+    snprintf(address, sizeof address, "%p", (void *)options);
+    if (strcmp(last_mark, address) == 0) return NULL;
+
+    ort_domain *operators;
+    ORT_TRY(shared_domain(api, domain, &operators));
+    ORT_TRY(api->AddCustomOpDomain(options, operators));
+    return api->AddSessionConfigEntry(options, key, address);
+}
+
+/* This fusion would turn an Add and a norm into a node of com.microsoft, which is not served. */
+static ort_status disable_skip_fusion(const ort_api *api, ort_options *options) {
+    static const char KEY[] = "optimization.disable_specified_optimizers";
+    char before[MAX_ENTRY] = "", list[MAX_ENTRY + 32];
+    read_entry(api, options, KEY, before);
+    snprintf(list, sizeof list, ";%s;", before);
+    if (strstr(list, ";SkipLayerNormFusion;")) return NULL;
+    snprintf(list, sizeof list, "%s%sSkipLayerNormFusion", before, *before ? ";" : "");
+    return api->AddSessionConfigEntry(options, KEY, list);
+}
+
+/* ONNX Runtime looks this name up in a library that it is asked to register. */
+ARMNORM_API ort_status RegisterCustomOps(ort_options *options, const ort_api_base *base) {
+    const ort_api *api = base->GetApi(ORT_VERSION);
+    if (!api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "armnorm needs a newer ONNX Runtime");
+
+    char text[MAX_ENTRY] = "standard";
+    if (read_entry(api, options, "armnorm.report", text)) {
+        armnorm_count_nodes(text, sizeof text);
+        return api->AddSessionConfigEntry(options, "armnorm.created", text);
+    }
+
+    read_entry(api, options, "armnorm.nodes", text);
+    bool is_own = strcmp(text, "own") == 0, is_all = strcmp(text, "all") == 0;
+    if (!is_own && !is_all && strcmp(text, "standard") != 0)
+        return api->CreateStatus(ORT_INVALID_ARGUMENT,
+                                 "armnorm.nodes must be own, standard or all");
+
+    ORT_TRY(add_domain_once(api, options, OWN_DOMAIN));
+    if (is_own) return NULL;
+    ORT_TRY(add_domain_once(api, options, ONNX_DOMAIN));
+    /* With com.microsoft registered, a model that does not import that domain is taken to import
+     * version 1000 of it, and fails at its first fusion. So it must be asked for. */
+    return is_all ? add_domain_once(api, options, MICROSOFT_DOMAIN)
+                  : disable_skip_fusion(api, options);
+}

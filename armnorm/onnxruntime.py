@@ -41,7 +41,7 @@ def session(
 
 def rewrite(model: Any, output: str | os.PathLike[str]) -> Report:
     """Write the model, a path, bytes or a ModelProto, with armnorm's operators in it. The report
-    has `.replaced` (names) and `.skipped` (name: reason).
+    has `.replaced` and `.rewritten_before` (names), and `.skipped` (name: reason).
 
     >>> rewrite("model.onnx", "rewritten.onnx")
     armnorm: 1 replaced, 0 skipped

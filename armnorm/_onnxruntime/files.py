@@ -1,123 +1,78 @@
-"""Reading and writing models, with their weights inside or in files beside them."""
+"""Reading a model, and making sure that writing its output destroys nothing."""
 
-import math
+import mmap
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
-import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-# A file holds 2 GB, and folding constants can make weights grow.
-_MOST_INSIDE = 1 << 30
+from armnorm._onnxruntime import external_data
+from armnorm._onnxruntime.protos import tensors
 
 
-def graphs(graph: Any) -> Iterator[Any]:
-    """A graph or function, and all the bodies in it."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from graphs(attribute.g)
-
-
-def nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for root in (model.graph, *model.functions):
-        for graph in graphs(root):
-            yield from graph.node
-
-
-def tensors(model: onnx.ModelProto) -> Iterator[tuple[str, onnx.TensorProto]]:
-    """Initializers and Constant nodes' values, with their names."""
-    for graph in graphs(model.graph):
-        yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    for node in nodes(model):
-        yield from (("".join(node.output), a.t) for a in node.attribute if a.HasField("t"))
-
-
-def refill(message: Any, **lists: Iterable[Any]) -> None:
-    for name, values in lists.items():
-        message.ClearField(name)
-        getattr(message, name).extend(values)
-
-
-def data_files_of(tensor: onnx.TensorProto) -> set[str]:
-    entries = tensor.external_data if tensor.data_location == onnx.TensorProto.EXTERNAL else ()
-    return {entry.value for entry in entries if entry.key == "location"}
-
-
-def size_of(tensor: onnx.TensorProto) -> int:
-    return math.prod(tensor.dims) * int(
-        onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    )
-
-
-@dataclass
-class Source:
-    proto: onnx.ModelProto  # without its external data. It may be the caller's, so it is only read
-    stored: Path | bytes | None  # the same as ONNX Runtime takes it, unless it is too large
-    data_files: set[Path]
-    is_large: bool
-
-    @property
-    def needs_data_file(self) -> bool:
-        return self.is_large or bool(self.data_files)
-
-    def as_ir(self) -> ir.Model:
-        model = ir.from_proto(self.proto)
-        ir.external_data.set_base_dir(model.graph, folder_of(self.stored))
-        return model
-
-
-def folder_of(stored: object) -> Path:
-    return stored.parent if isinstance(stored, Path) else Path()
+class Source(NamedTuple):
+    proto: onnx.ModelProto  # a copy of the caller's, without its external data
+    folder: Path  # of its external data
+    files: set[Path]
 
 
 def read(model: Any) -> Source:
-    stored: Path | bytes | None = None
+    proto, folder, files = onnx.ModelProto(), Path(), set()
     if isinstance(model, onnx.ModelProto):
-        name, proto = "the ModelProto", model
-    elif isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
-        stored = Path(model) if isinstance(model, str | os.PathLike) else bytes(model)
-        name = str(stored) if isinstance(stored, Path) else "the byte string"
-        try:
-            content = stored.read_bytes() if isinstance(stored, Path) else stored
-            proto = onnx.ModelProto.FromString(content)
-        except DecodeError:
-            raise ValueError(f"{name} is not an ONNX model, or is truncated") from None
+        name, content = "the ModelProto", b""
+        proto.CopyFrom(model)
+    elif isinstance(model, bytes | bytearray | memoryview):
+        name, content = "the byte string", bytes(model)
+    elif isinstance(model, str | os.PathLike):
+        path = Path(model)
+        name, content, folder, files = str(path), path.read_bytes(), path.parent, {path}
     else:
         raise TypeError(f"model is a {type(model).__name__}; give a path, bytes or a ModelProto")
+    try:
+        proto.MergeFromString(content)
+    except DecodeError:
+        proto.Clear()
     if not (proto.HasField("graph") and proto.opset_import):
         raise ValueError(f"{name} is not an ONNX model, or is truncated")
 
-    weights = [tensor for _, tensor in tensors(proto)]
-    if unknown := {t.data_type for t in weights} - onnx.helper.get_all_tensor_dtypes():
+    if unknown := {t.data_type for t in tensors(proto)} - onnx.helper.get_all_tensor_dtypes():
         raise ValueError(f"{name} holds a tensor of the unknown type {unknown.pop()}")
-    data_files = {folder_of(stored) / file for t in weights for file in data_files_of(t)}
-    is_large = sum(map(size_of, weights)) > _MOST_INSIDE
-    if stored is None and not is_large:
-        return read(proto.SerializeToString())
-    return Source(proto, stored, data_files, is_large)
+    data_files = external_data.files_of(proto, folder)
+    for path in data_files:
+        if not path.is_file():
+            raise FileNotFoundError(f"the model's external data file {path} is missing")
+    return Source(proto, folder, files | data_files)
 
 
-def save(model: ir.Model, path: Path, data: str) -> None:
-    """The weights go to the file `data` beside the path, or stay inside if that is empty."""
-    options = {"external_data": data, "size_threshold_bytes": 1024, "convert_attributes": True}
-    ir.save(model, path, "protobuf", **(options if data else {}))
+def check_output(source: Source, output: Path, data: Path | None) -> None:
+    if output.suffix.lower() == ".ort":
+        raise ValueError(f"ONNX Runtime would read {output} as its own format: name it .onnx")
+    if not output.parent.is_dir():
+        raise FileNotFoundError(f"the output's folder {output.parent} does not exist")
+    for path in filter(None, (output, data)):
+        if path.is_dir():
+            raise IsADirectoryError(f"the output {path} is a folder")
+        if path.exists() and any(map(path.samefile, source.files)):
+            raise ValueError(f"writing {path} would change the input: choose another output")
+        if path.is_symlink():
+            raise ValueError(f"the output {path} is a symbolic link, not a regular file")
+        if path.exists() and not path.is_file():
+            raise ValueError(f"the output {path} is not a regular file")
+    if data is not None and data.exists():
+        others = (path for path in output.parent.glob("*.onnx") if path.name != output.name)
+        if not _keeps_weights_in(output, data) or any(_keeps_weights_in(o, data) for o in others):
+            raise FileExistsError(f"{data} belongs to another model: choose another output")
 
 
-def restore_interface(result: onnx.ModelProto, original: onnx.ModelProto) -> None:
-    """ONNX Runtime refines the outputs' shapes, and imports every domain that it knows."""
-    inputs = {value.name for value in result.graph.input}
-    used = {node.domain for node in nodes(result)} - {o.domain for o in original.opset_import}
-    opsets = [*original.opset_import, *(o for o in result.opset_import if o.domain in used)]
-    refill(result, opset_import=opsets, metadata_props=original.metadata_props)
-    refill(
-        result.graph,
-        input=[value for value in original.graph.input if value.name in inputs],
-        output=original.graph.output,
-        metadata_props=original.graph.metadata_props,
-    )
+def _keeps_weights_in(model: Path, data: Path) -> bool:
+    """Searching for the name first saves parsing the large models that lack it."""
+    try:
+        if not model.is_file():
+            return False
+        with model.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            is_named = content.find(os.fsencode(data.name)) >= 0
+        return is_named and any(map(data.samefile, read(model).files))
+    except (OSError, ValueError):
+        return False

@@ -1,13 +1,23 @@
 """Questions about the values of an onnx-ir graph, and small edits to it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from armnorm._types import Array
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+STATISTICS = {"ReduceMean", "ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare"}
+STATISTICS |= {"GlobalAveragePool"}
+# Exporters repeat a mean and its Sub, and quantisers give each reader its own DequantizeLinear.
+_REPEATED = ("Cast", "DequantizeLinear", "ReduceMean", "Sub")
+
+
+def is_norm(op_type: str) -> bool:
+    return op_type.endswith(("Norm", "Normalization"))
 
 
 def standard_op(node: ir.Node | None) -> str:
@@ -16,6 +26,10 @@ def standard_op(node: ir.Node | None) -> str:
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
+
+
+def bodies(node: ir.Node) -> Iterator[ir.Graph]:
+    return (a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
 
 
 def padded(values: Sequence[Any], count: int) -> list[Any]:
@@ -33,33 +47,99 @@ def is_read(value: ir.Value | None) -> bool:
     return value is not None and bool(value.uses() or value.is_graph_output())
 
 
-def only_reader(value: ir.Value, *op_types: str) -> Any:
-    """The one node that reads the value, if it is one of these and in the same graph."""
-    if len(value.uses()) != 1 or value.is_graph_output():
-        return None
-    (node,) = value.consumers()
-    return node if standard_op(node) in op_types and node.graph is value.graph else None
-
-
 def is_float_cast(node: ir.Node | None) -> bool:
     return (
         node is not None
         and standard_op(node) == "Cast"
         and node.inputs[0].dtype in FLOATS
-        and attribute(node, "to") in FLOATS
+        and node.outputs[0].dtype in FLOATS
     )
 
 
+def is_copy(node: Any) -> bool:
+    """An Identity, or a cast to the type that its input has."""
+    is_idle_cast = is_float_cast(node) and node.inputs[0].dtype == node.outputs[0].dtype
+    return is_idle_cast or standard_op(node) == "Identity"
+
+
+def uncopied(value: ir.Value) -> ir.Value:
+    while is_copy(value.producer()):
+        value = value.producer().inputs[0]
+    return value
+
+
 def uncast(value: ir.Value) -> ir.Value:
-    return uncast(value.producer().inputs[0]) if is_float_cast(value.producer()) else value
+    while is_float_cast(value.producer()) or is_copy(value.producer()):
+        value = value.producer().inputs[0]
+    return value
 
 
-def constant(value: ir.Value | None, at_most: int = 1 << 20) -> Array | None:
-    """An initializer that is also an input can be overridden, and so is no constant."""
-    if value is None or uncast(value).is_graph_input():
+def only_reader(value: ir.Value) -> Any:
+    """The one node that reads the value, if there is one and it is in the same graph."""
+    if len(value.uses()) != 1 or value.is_graph_output():
         return None
-    tensor = ir.convenience.get_const_tensor(uncast(value))
-    return tensor.numpy() if tensor is not None and tensor.size <= at_most else None
+    (node,) = value.consumers()
+    return node if node.graph is value.graph else None
+
+
+def read_by(value: ir.Value, *op_types: str) -> Any:
+    """The value's only reader, if it is one of these."""
+    node = only_reader(value)
+    return node if standard_op(node) in op_types else None
+
+
+def serves_only(value: ir.Value, nodes: Container[ir.Node]) -> bool:
+    """Whether only those nodes need the value, or its shape."""
+
+    def is_shape_for_them(result: ir.Value) -> bool:
+        return result.dtype == ir.DataType.INT64 and serves_only(result, nodes)
+
+    others = (node for node in value.consumers() if node not in nodes)
+    return not value.is_graph_output() and all(
+        all(map(is_shape_for_them, n.outputs)) for n in others
+    )
+
+
+def contents(value: ir.Value) -> Array | None:
+    """What constants.py has found that a small value holds."""
+    array: Array | None = value.meta.get("contents")
+    return array
+
+
+def constant(value: ir.Value | None, at_most: float = math.inf) -> Array | None:
+    """The value's contents, if they are all numbers."""
+    array = None if value is None else contents(value)
+    return array if array is not None and array.dtype != object and array.size <= at_most else None
+
+
+def is_fixed(value: ir.Value) -> bool:
+    """Whether it is the same in every run. An initializer that is also an input is not."""
+    return constant(value) is not None or bool(uncast(value).meta.get("is_weight"))
+
+
+def _attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: given.value for name, given in node.attributes.items()}
+
+
+def same_value(a: ir.Value | None, b: ir.Value | None, depth: int = 3) -> bool:
+    """Whether they are one value, or the same computation written twice."""
+    if a is b or a is None or b is None:
+        return a is b
+    if (these := constant(a)) is not None and (those := constant(b)) is not None:
+        return these.dtype == those.dtype and np.array_equal(these, those)
+    one, other = (made_by(value, *_REPEATED) for value in (a, b))
+    return (
+        depth > 0
+        and None not in (one, other)
+        and (one.op_type, len(one.inputs)) == (other.op_type, len(other.inputs))
+        and _attributes(one) == _attributes(other)
+        and all(same_value(*pair, depth - 1) for pair in zip(one.inputs, other.inputs, strict=True))
+    )
+
+
+def sizes_of(value: ir.Value) -> list[Any] | None:
+    """Each is an integer, a name or None."""
+    return None if value.shape is None else [getattr(size, "value", size) for size in value.shape]
 
 
 def rank(value: ir.Value) -> int | None:
@@ -97,10 +177,9 @@ def never_enlarges(parameter: ir.Value, x: ir.Value) -> bool:
 def sources(node: ir.Node) -> Iterator[ir.Value]:
     """All that a node reads, from inside its bodies too."""
     yield from (value for value in node.inputs if value is not None)
-    for body in node.attributes.values():
-        if body.type == ir.AttributeType.GRAPH:
-            for inner in body.value:
-                yield from sources(inner)
+    for body in bodies(node):
+        for inner in body:
+            yield from sources(inner)
 
 
 def depends_on(values: Iterable[ir.Value | None], ancestor: ir.Value) -> bool:
@@ -131,7 +210,7 @@ def prune(value: ir.Value) -> None:
 
 
 class Editor:
-    """Adds nodes and constants to a model, under names that it does not have yet."""
+    """Adds nodes to a model, under names that it does not have yet."""
 
     def __init__(self, model: ir.Model) -> None:
         self.opset: int = model.opset_imports.get("", 1)
@@ -150,14 +229,13 @@ class Editor:
     def add(self, beside: ir.Value, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         """A standard node near that value's producer. The caller sorts the graph in the end."""
         name = self.fresh_name(f"{beside.name}/{op_type}")
-        dtype = ir.DataType(attributes.get("to", inputs[0].dtype))
-        result = ir.Value(name=name, type=ir.TensorType(dtype))
+        dtype = ir.DataType(attributes.get("to", inputs[0].dtype)) if inputs else None
+        result = ir.Value(name=name, type=dtype and ir.TensorType(dtype))
         beside.producer().prepend(ir.node(op_type, inputs, attributes, outputs=[result], name=name))
         return result
 
     def add_constant(self, beside: ir.Value, array: Array) -> ir.Value:
-        name = self.fresh_name(f"{beside.name}/constant")
-        value = ir.val(name, const_value=ir.tensor(array.copy(), name=name))
-        value.dtype, value.shape = value.const_value.dtype, value.const_value.shape
-        beside.graph.register_initializer(value)
+        value = self.add(beside, "Constant", value=ir.tensor(array.copy()))
+        value.meta["contents"], value.shape = array, ir.Shape(array.shape)
+        value.dtype = ir.DataType.from_numpy(array.dtype)
         return value

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from armnorm._onnxruntime import graph
-from armnorm._onnxruntime.graph import Editor, attribute, constant, made_by, only_reader, rank
+from armnorm._onnxruntime import fusions, graph
+from armnorm._onnxruntime.graph import Editor, attribute, constant, made_by, rank, read_by
 from armnorm._onnxruntime.norm import Norm, Unfit
 from armnorm._onnxruntime.patterns import as_value, centring, check_inside
 from armnorm._onnxruntime.terms import Term
@@ -15,15 +15,18 @@ from armnorm._onnxruntime.terms import Term
 
 def take_neighbours(norm: Norm, editor: Editor) -> None:
     """All but the Add before it, which take_residual can judge only once the old nodes are gone."""
+    norm.x = graph.uncopied(norm.x)
     if norm.has_one_output:
         _take_centring(norm, editor)
     while norm.has_one_output and (
-        _take_parameter(norm)
+        _take_copies(norm)
+        or _take_parameter(norm)
         or _take_casts(norm)
         or _take_transposes(norm, editor)
         or _take_reshapes(norm)
     ):
         pass
+    norm.scale, norm.bias = (p and graph.uncopied(p) for p in (norm.scale, norm.bias))
     if norm.x.dtype == ir.DataType.FLOAT16:
         norm.scale, norm.bias = _before_widening(norm.scale), _before_widening(norm.bias)
 
@@ -39,7 +42,7 @@ def _before_widening(value: Any) -> Any:
 
 
 def _take_centring(norm: Norm, editor: Editor) -> None:
-    """ONNX Runtime can fuse the second half of a layer norm into an RMS norm."""
+    """ONNX Runtime may have saved the second half of a layer norm as an RMS norm."""
     if norm.op_type != "RMSNorm" or norm.residual is not None:
         return
     centred = centring(Term(norm.x))
@@ -61,14 +64,23 @@ def _is_bare(norm: Norm) -> bool:
     return _is_absent_or(norm.scale, 1) and _is_absent_or(norm.bias, 0)
 
 
+def _take_copies(norm: Norm) -> bool:
+    norm.x = graph.uncopied(norm.x)
+    after = graph.only_reader(norm.y)
+    if not graph.is_copy(after):
+        return False
+    norm.y = after.outputs[0]
+    return True
+
+
 def _take_parameter(norm: Norm) -> bool:
-    node = only_reader(norm.y, "Mul", "Add")
+    node = read_by(norm.y, "Mul", "Add")
     if node is None:
         return False
     (other,) = (value for value in node.inputs if value is not norm.y)
     if norm.is_by_channel and rank(other) in (None, 1):  # these would read it as one to a channel
         return False
-    if constant(other) is None and graph.same_shape(other, norm.y):  # a gate, or a residual
+    if not graph.is_fixed(other) and graph.same_shape(other, norm.y):  # a gate, or a residual
         return False
     if node.op_type == "Mul" and _is_bare(norm):
         norm.scale, norm.bias = other, None
@@ -84,7 +96,7 @@ def _take_parameter(norm: Norm) -> bool:
 def _take_casts(norm: Norm) -> bool:
     if norm.residual is not None:
         return False
-    if graph.is_float_cast(after := only_reader(norm.y, "Cast")):
+    if graph.is_float_cast(after := read_by(norm.y, "Cast")):
         norm.y = after.outputs[0]
         return True
     x = norm.x
@@ -94,7 +106,7 @@ def _take_casts(norm: Norm) -> bool:
 
 
 def _take_transposes(norm: Norm, editor: Editor) -> bool:
-    before, after = made_by(_before_widening(norm.x), "Transpose"), only_reader(norm.y, "Transpose")
+    before, after = made_by(_before_widening(norm.x), "Transpose"), read_by(norm.y, "Transpose")
     if before is None or after is None or norm.residual is not None:
         return False
     perm, back = (list(attribute(node, "perm", ())) for node in (before, after))
@@ -118,7 +130,6 @@ def _take_transposes(norm: Norm, editor: Editor) -> bool:
         missing = list(range(count - len(parameter.shape)))
         sizes = [1] * len(missing) + list(parameter.shape)
         if (values := constant(parameter)) is not None:
-            values = values.astype(parameter.dtype.numpy())
             return editor.add_constant(norm.y, values.reshape(sizes).transpose(back))
         if missing and editor.opset < 13:
             parameter = editor.add(norm.y, "Unsqueeze", parameter, axes=missing)
@@ -135,7 +146,7 @@ def _take_transposes(norm: Norm, editor: Editor) -> bool:
 
 
 def _take_reshapes(norm: Norm) -> bool:
-    before, after = made_by(_before_widening(norm.x), "Reshape"), only_reader(norm.y, "Reshape")
+    before, after = made_by(_before_widening(norm.x), "Reshape"), read_by(norm.y, "Reshape")
     if before is None or after is None or norm.residual is not None or norm.may_enlarge:
         return False
     x = before.inputs[0]
@@ -189,21 +200,15 @@ def _become_group_norm(norm: Norm, reshape: ir.Node) -> bool:
     return True
 
 
-def take_residual(norm: Norm) -> bool:
+def take_residual(norm: Norm, opset: int) -> bool:
     add = made_by(norm.x, "Add")
     if add is None or add.graph is not norm.y.graph or norm.residual is not None:
         return False
-    if any(_may_fuse_with_add(value) for value in add.inputs):
+    if any(fusions.wants_add(a, b, opset) for a, b in (add.inputs, add.inputs[::-1])):
         return False
     if len(norm.x.uses()) > 1 or norm.x.is_graph_output():
         if norm.may_enlarge or graph.depends_on((norm.scale, norm.bias), norm.x):
             return False
         norm.sum = norm.x
-    norm.x, norm.residual = sorted(add.inputs, key=lambda value: value.is_initializer())
+    norm.x, norm.residual = sorted(add.inputs, key=graph.is_fixed)
     return True
-
-
-def _may_fuse_with_add(value: ir.Value) -> bool:
-    """ONNX Runtime folds an Add into a 2-D convolution last of all, for the machine at hand."""
-    node = value.producer()
-    return node is not None and node.op_type.endswith("Conv") and rank(value) in (None, 4)

@@ -4,19 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import Editor, attribute, is_read, padded, rank, same_sizes
-from armnorm._onnxruntime.norm import DOMAIN, Norm, Unfit
-
-_HELD_BACK = "held_back"
-
-
-def hold_back(node: ir.Node) -> None:
-    """ONNX Runtime has no kernel for GroupNormalization, and would take it apart into some thirty
-    nodes. As a node of ours it comes through whole, with a mark that says it is still to do."""
-    node.domain, node.op_type = DOMAIN, "GroupNorm"
-    for name, value in (_channel_attributes(node) | {_HELD_BACK: 1}).items():
-        node.attributes[name] = ir.convenience.convert_attribute(name, value)
-    node.outputs[0].type, node.outputs[0].shape = node.inputs[0].type, node.inputs[0].shape
+from armnorm._onnxruntime.graph import Editor, attribute, is_norm, is_read, padded, rank, same_sizes
+from armnorm._onnxruntime.norm import Norm, Unfit
 
 
 def from_node(node: ir.Node, editor: Editor) -> Norm | None:
@@ -34,7 +23,7 @@ def from_node(node: ir.Node, editor: Editor) -> Norm | None:
             )
         case "", "InstanceNormalization":
             return Norm("InstanceNorm", _channel_attributes(node), x, y, scale, bias)
-        case "armnorm", "GroupNorm" if attribute(node, _HELD_BACK):
+        case "", "GroupNormalization":
             groups = {"num_groups": attribute(node, "num_groups")}
             return Norm("GroupNorm", _channel_attributes(node) | groups, x, y, scale, bias)
         case "com.microsoft", "SkipLayerNormalization":
@@ -47,13 +36,14 @@ def from_node(node: ir.Node, editor: Editor) -> Norm | None:
                 raise Unfit("something reads its mean, which RMS norm does not have")
         case "com.microsoft", "EmbedLayerNormalization":
             raise Unfit("ONNX Runtime has fused it with the embeddings")
-        case domain, other if domain != DOMAIN and other.endswith(("Norm", "Normalization")):
+        case _, other if is_norm(other):
             raise Unfit(f"armnorm has no {other}")
         case _:
             return None
 
     if addend is not None:
-        x = editor.add(y, "Add", x, addend)
+        x, shape = editor.add(y, "Add", x, addend), x.shape
+        x.shape = shape
     attributes = {"axes": [-1], "epsilon": attribute(node, "epsilon", 1e-12)}
     return Norm(op_type, attributes, x, y, scale, bias, skip, fourth, inv_std=third, mean=second)
 
@@ -68,7 +58,9 @@ def _trailing(node: ir.Node) -> dict[str, Any]:
     axis, count = attribute(node, "axis", -1), rank(x)
     if count is not None and 0 <= axis < count:
         axis -= count
-    if any(is_read(value) and value.dtype != ir.DataType.FLOAT for value in node.outputs[1:]):
+    if attribute(node, "stash_type", 1) != ir.DataType.FLOAT and any(
+        map(is_read, node.outputs[1:])
+    ):
         raise Unfit("its statistics are not float32")
     for flat in (value for value in parameters if axis != -1 and rank(value) == 1):
         # ONNX Runtime also takes a whole row's values in one dimension, which ONNX does not.

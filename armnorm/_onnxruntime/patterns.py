@@ -5,19 +5,24 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import Editor, constant, gives_shape_of, rank, standard_op
+from armnorm._onnxruntime import graph
+from armnorm._onnxruntime.graph import STATISTICS, Editor, rank, standard_op
 from armnorm._onnxruntime.norm import Norm, Unfit
 from armnorm._onnxruntime.terms import (
+    QUANTISATION,
     Reduction,
     Term,
     base,
     less_floor,
     less_number,
+    mean,
     number,
     reduction,
 )
 
-_STATISTICS = ("ReduceMean", "ReduceL2", "ReduceSumSquare", "ReduceSum", "GlobalAveragePool")
+
+class Mismatch(Unfit):
+    """The Mul of a norm's scale also looks like this, be it before the norm's last Mul or after."""
 
 
 class _Divisor(NamedTuple):
@@ -34,22 +39,23 @@ def centring(term: Term) -> Reduction | None:
     """The term as x - mean(x)."""
     match term:
         case Term("Sub", [x, subtracted]):
-            mean = reduction(subtracted, "ReduceMean")
-            return Reduction(x, mean.axes) if mean and mean.of == x else None
+            found = mean(subtracted)
+            return Reduction(x, found.axes) if found and found.of == x else None
     return None
 
 
-def _squares(term: Term, op: str) -> Reduction | None:
-    reduced = reduction(term, op)
+def _squares(reduced: Reduction | None) -> Reduction | None:
+    """The reduction as one of the squares of a value."""
     x = base(reduced.of, 2) if reduced else None
-    if reduced is None or x is None:
+    if reduced is None or x is None or x.reshaped_to:
         return None
-    return Reduction(x.operands[0] if x.op == "Abs" else x, reduced.axes)
+    is_abs = x.op == "Abs" and not x.node_reshaped_to
+    return Reduction(x.operands[0] if is_abs else x, reduced.axes)
 
 
 def _root_of(term: Term) -> _Divisor | None:
     inner, epsilon = less_number(term, "Add")
-    if squares := _squares(inner, "ReduceMean"):
+    if squares := _squares(mean(inner)):
         centred = centring(squares.of)
         if centred is None:
             return _Divisor("RMSNorm", *squares, epsilon)
@@ -59,22 +65,16 @@ def _root_of(term: Term) -> _Divisor | None:
 
     match less_floor(inner):
         case Term("Sub", [a, b]), 0:  # mean(x^2) - mean(x)^2
-            squares, mean = _squares(a, "ReduceMean"), base(b, 2)
-            if squares and mean and squares == reduction(mean, "ReduceMean"):
+            squares, centre = _squares(mean(a)), base(b, 2)
+            if squares and centre and squares == mean(centre):
                 return _Divisor("LayerNorm", *squares, epsilon)
 
     inner, floor = less_floor(term)
-    squares = _squares(inner, "ReduceSum") or reduction(inner, "ReduceSumSquare")
+    squares = _squares(reduction(inner, "ReduceSum")) or reduction(inner, "ReduceSumSquare")
     return _Divisor("LpNorm", *squares, math.sqrt(max(floor, 0)), 2) if squares else None
 
 
 def _divisor(term: Term) -> _Divisor | None:
-    if term.op == "Expand" and term.perm is None:
-        found = _divisor(term.operands[0])
-        if found and not gives_shape_of(term.node, found.x.given):
-            raise Unfit("its divisor may be expanded beyond its input's shape")
-        return found
-
     inner, floor = less_floor(term)
     if (under := base(inner, 0.5)) and (found := _root_of(under)):
         if found.op_type == "LpNorm":
@@ -87,17 +87,30 @@ def _divisor(term: Term) -> _Divisor | None:
     if (total := reduction(inner, "ReduceSum")) and total.of.op == "Abs":
         return _Divisor("LpNorm", total.of.operands[0], total.axes, max(floor, 0.0), 1)
 
-    if term.mentions(("Sqrt", "ReduceL2"), 2) and term.mentions(_STATISTICS, 5):
-        if floor or less_number(term, "Add")[1]:
-            raise Unfit("its epsilon is outside the root")
-        raise Unfit("what it divides by is not a standard deviation, a root mean square or a norm")
+    if term.mentions({"Sqrt", "ReduceL2"}, 2):
+        _refuse_look_alike(term, is_shifted=bool(floor or less_number(term, "Add")[1]))
     return None
+
+
+def _refuse_look_alike(divisor: Term, is_shifted: bool = False) -> None:
+    """A division by the root of a statistic is listed, even where it is no norm of ours."""
+    if not divisor.mentions(STATISTICS, 7):
+        return
+    if divisor.mentions(QUANTISATION, 2):
+        raise Unfit("its steps are quantised one by one")
+    if is_shifted:
+        raise Unfit("its epsilon is outside the root")
+    raise Unfit("what it divides by is not a standard deviation, a root mean square or a norm")
 
 
 def _inverse(term: Term) -> _Divisor | None:
     if divisor := base(term, -1):
         return _divisor(divisor)
-    return _root_of(under) if (under := base(term, -0.5)) else None
+    if (under := base(term, -0.5)) is None:
+        return None
+    if (found := _root_of(under)) is None:
+        _refuse_look_alike(under)
+    return found
 
 
 def _factor(term: Term) -> tuple[_Divisor | None, Term | None]:
@@ -124,7 +137,7 @@ def _quotient(top: Term, divisor: _Divisor, scale: Term | None) -> _Formula:
     for numerator, factor in spellings:
         if x := _numerator(numerator, divisor):
             return divisor, x, factor, None
-    raise Unfit("it divides one value by the spread of another")
+    raise Mismatch("it divides one value by the spread of another")
 
 
 def _keras(product: Term, offset: Term) -> _Formula | None:
@@ -132,11 +145,11 @@ def _keras(product: Term, offset: Term) -> _Formula | None:
     match offset:
         case Term("Sub", [bias, shift]):
             for x, factor in product.either_way("Mul"):
-                for mean in (a for a, b in shift.either_way("Mul") if b == factor):
+                for centre in (a for a, b in shift.either_way("Mul") if b == factor):
                     divisor, scale = _factor(factor)
                     if divisor is None or divisor.op_type != "LayerNorm" or divisor.x != x:
                         continue
-                    if reduction(mean, "ReduceMean") == (x, divisor.axes):
+                    if mean(centre) == (x, divisor.axes):
                         return divisor, x, scale, bias
     return None
 
@@ -153,25 +166,36 @@ def _formula(y: Term) -> _Formula | None:
 
 
 def check_inside(y: ir.Value, x: Term, parameters: list[Term]) -> None:
-    """All that lies between the inputs and y must serve y alone, and leave x's rank alone.
+    """All that lies between the inputs and y must serve y alone, and leave x's shape alone.
     Axes and shapes, which are int64, do not count."""
-    inside, pending = {y.producer()}, list(y.producer().inputs)
-    ends = {term.value for term in (x, *parameters)}
+    inside, pending = {y.producer(): None}, list(y.producer().inputs)
+    ends = [term.value for term in (x, *parameters)]
     while pending:
         value = pending.pop()
-        if value is None or Term(value).value in ends or value.dtype == ir.DataType.INT64:
+        if value is None or value.dtype == ir.DataType.INT64:
             continue
-        if (array := constant(value)) is not None:
+        if any(graph.same_value(Term(value).value, end) for end in ends):
+            continue
+        if (array := graph.contents(value)) is not None:
             if array.ndim > (rank(x.value) or 1):
                 raise Unfit("one of its constants may have more axes than its input")
         elif value.producer() is not None and value.producer() not in inside:
-            inside.add(value.producer())
+            inside[value.producer()] = None
             pending += value.producer().inputs
-    for value in (node.outputs[0] for node in inside - {y.producer()}):
+    for node in inside:
+        if node.op_type == "Expand" and (x.inherited or not _stays_within(node, x.given)):
+            raise Unfit("a part of it may be expanded beyond its input's shape")
+    for value in (node.outputs[0] for node in inside if node is not y.producer()):
         if value.graph is not y.graph:
             raise Unfit("a part of it is outside its If or Loop")
-        if value.is_graph_output() or not inside.issuperset(value.consumers()):
+        if not graph.serves_only(value, inside):
             raise Unfit(f"something else reads its inner value {value.name}")
+
+
+def _stays_within(expand: ir.Node, x: ir.Value) -> bool:
+    (given, _), (result,) = expand.inputs, expand.outputs
+    is_idle = graph.same_shape(given, result)
+    return is_idle or graph.gives_shape_of(expand, x) or graph.never_enlarges(result, x)
 
 
 def as_value(x: Term, beside: ir.Value, editor: Editor) -> ir.Value:
@@ -188,8 +212,8 @@ def from_pattern(node: ir.Node, editor: Editor) -> Norm | None:
         return None
     divisor, x, scale, bias = formula
     parameters = [term for term in (scale, bias) if term is not None]
-    if any(term.inherited for term in parameters):
-        raise Unfit("its scale or bias is transposed along with it")
+    if x.reshaped_to or any(term.inherited or term.reshaped_to for term in parameters):
+        raise Unfit("its scale or bias is transposed or reshaped along with it")
     check_inside(y, x, parameters)
     attributes = {"axes": divisor.axes, "epsilon": divisor.epsilon}
     attributes |= {"p": divisor.p} if divisor.p else {}

@@ -1,19 +1,22 @@
-"""Replacing every norm of a model that has been through ONNX Runtime's optimiser."""
+"""Replacing every norm of a model."""
 
 import math
 
 import onnx_ir as ir
 
+from armnorm._onnxruntime.fusions import starts_attention
 from armnorm._onnxruntime.graph import FLOATS, Editor, prune
 from armnorm._onnxruntime.neighbours import take_neighbours, take_residual
 from armnorm._onnxruntime.nodes import from_node
 from armnorm._onnxruntime.norm import DOMAIN, DOMAIN_VERSION, Norm, Unfit, put_in_place
-from armnorm._onnxruntime.patterns import from_pattern
+from armnorm._onnxruntime.patterns import Mismatch, from_pattern
 from armnorm._onnxruntime.report import Report
 
 
 def _check(norm: Norm) -> None:
     for value in (norm.x, norm.y):
+        if value.dtype is None:
+            raise Unfit("the model does not tell its type")
         if value.dtype not in FLOATS:
             raise Unfit(f"its type is {value.dtype}, and the operators take FLOAT and FLOAT16")
     if not 0 <= norm.attributes["epsilon"] < math.inf:
@@ -28,18 +31,33 @@ def _replace(node: ir.Node, name: str, editor: Editor) -> bool:
     try:
         _check(norm)
         take_neighbours(norm, editor)
+        if norm.op_type == "LayerNorm" and starts_attention(norm.y, editor.opset):
+            raise Unfit("ONNX Runtime needs it to fuse the attention after it")
         put_in_place(norm, name, editor)
-        if take_residual(norm):
+        if take_residual(norm, editor.opset):
             put_in_place(norm, name, editor)
     finally:
         prune(found)
     return True
 
 
+def _list(
+    node: ir.Node, name: str, reason: Unfit, skipped: dict[ir.Node, tuple[str, Unfit]]
+) -> None:
+    """A norm whose scale is a node of its own is listed once, and not for a Mismatch."""
+    earlier = [value.producer() for value in node.inputs if value and value.producer() in skipped]
+    if node.op_type == "Mul" and earlier:
+        if not isinstance(skipped[earlier[0]][1], Mismatch) or isinstance(reason, Mismatch):
+            return
+        del skipped[earlier[0]]
+    skipped[node] = name, reason
+
+
 def replace_norms(model: ir.Model) -> Report:
-    editor, replaced, skipped = Editor(model), [], {}
-    seen = set()
-    for node in list(model.graph.all_nodes()):
+    editor, nodes = Editor(model), list(model.graph.all_nodes())
+    report, seen = Report([], {}, []), set()
+    skipped: dict[ir.Node, tuple[str, Unfit]] = {}
+    for node in nodes:
         if node.graph is None:  # a norm has taken it in
             continue
         # Names are optional, and two bodies may use the same one.
@@ -48,14 +66,13 @@ def replace_norms(model: ir.Model) -> Report:
             name = editor.fresh_name(f"{node.op_type}_{node.outputs[0].name}")
         seen.add(name)
         try:
-            if _replace(node, name, editor):
-                replaced.append(name)
+            if node.domain == DOMAIN:
+                report.rewritten_before.append(name)
+            elif _replace(node, name, editor):
+                report.replaced.append(name)
         except Unfit as reason:
-            is_its_scale = node.op_type == "Mul" and any(
-                v.producer() in skipped for v in node.inputs
-            )
-            if not is_its_scale:
-                skipped[node] = name, str(reason)
-    model.opset_imports[DOMAIN] = DOMAIN_VERSION
+            _list(node, name, reason, skipped)
+    report.skipped = {name: str(why) for n, (name, why) in skipped.items() if n.graph is not None}
+    model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
     model.graph.sort()
-    return Report(replaced, dict(why for node, why in skipped.items() if node.graph is not None))
+    return report

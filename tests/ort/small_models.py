@@ -67,6 +67,12 @@ def ours(model, **settings):
     return armnorm.onnxruntime.session(model, settings)
 
 
+def rewritten(model, **settings):
+    """A session of the rewritten model, which is then in out.onnx, and its graph in ran.onnx."""
+    armnorm.onnxruntime.rewrite(model, "out.onnx")
+    return ours("out.onnx", **settings)
+
+
 def nodes(graph):
     for node in graph.node:
         yield node

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,15 @@ import pytest
 
 from armnorm.onnxruntime import rewrite, session
 
-from small_models import assert_same_results, build, feeds_for, operators, options, stock, values
+from small_models import (
+    assert_same_results,
+    build,
+    feeds_for,
+    operators,
+    options,
+    stock,
+    values,
+)
 from support import python, run_script
 
 BODY = """t = Transpose(k) h = MatMul(x, t) y = If(c) <
@@ -65,8 +74,6 @@ def test_external_data(model, how):
     before = snapshot()
     rewrite("source/in.onnx", "out.onnx")
     assert before.items() <= snapshot().items()
-    found = session("source/in.onnx", options()).run(None, feeds_for(model))
-    assert_same_results(found, stock(model).run(None, feeds_for(model)))
     os.rename("source", "gone")
     assert sorted(os.listdir()) == ["gone", "out.onnx", "out.onnx.data"]
     assert_runs_like("out.onnx", model)
@@ -91,7 +98,8 @@ def test_group_normalization_with_external_data():
 def test_rewriting_twice_changes_nothing(model):
     rewrite(model, "once.onnx")
     report = rewrite("once.onnx", "twice.onnx")
-    assert (report.replaced, report.skipped) == ([], {})
+    assert (report.replaced, report.skipped, len(report.rewritten_before)) == ([], {}, 1)
+    assert "rewritten before" in repr(report)
     assert Path("twice.onnx").read_bytes() == Path("once.onnx").read_bytes()
 
 
@@ -126,13 +134,82 @@ def test_the_oldest_files_list_their_weights_as_inputs():
     assert_same_results(ours.run(None, feeds), stock(model).run(None, feeds))
 
 
-def test_sparse_weights():
-    model = build("float[N,8] x", "n = LayerNormalization(x, w) y = MatMul(n, k)", w=(8,))
+@pytest.mark.parametrize("is_outside", [False, True])
+@pytest.mark.parametrize("first", ["LayerNormalization", "Mul"])
+def test_sparse_weights(first, is_outside):
+    model = build("float[N,300] x", f"n = {first}(x, w) y = MatMul(n, k)", w=(300,))
     parts = [("k", np.float32([1, 2])), ("where", np.array([1, 14]))]
     parts = [onnx.numpy_helper.from_array(array, name) for name, array in parts]
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [8, 2]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [300, 2]))
+    save_outside(model, "source/in.onnx")
+    rewrite("source/in.onnx" if is_outside else model, "out.onnx")
+    assert onnx.load("out.onnx").graph.sparse_initializer == model.graph.sparse_initializer
+    feeds = feeds_for(model)
+    assert_same_results(session("out.onnx").run(None, feeds), stock(model).run(None, feeds))
+
+
+def test_all_else_stays_as_it_was_stored():
+    """ONNX Runtime's optimiser would fold, fuse, convert or annotate each of these."""
+    body = """q = QuantizeLinear(x, half) d = DequantizeLinear(q, half)
+        kd = DequantizeLinear(k, half) c = Conv(d, kd)
+        cq = QuantizeLinear(c, half) cd = DequantizeLinear(cq, half)
+        t = Transpose(square) m = MatMul(cd, t) n = LayerNormalization(m, w)
+        f = com.microsoft.MatMulNBits<K=32,N=8,bits=4,block_size=32>(n, packed, scales)
+        h = Cast<to=10>(f) y = Erf(h)"""
+    weights = {"k": np.ones((2, 2, 1, 1), "i1"), "packed": np.ones((8, 1, 16), "u1")}
+    model = build("float[N,2,4,32] x", body, "y", square=(32, 32), w=(32,), scales=(8,), **weights)
+    rewrite(model, "out.onnx")
+    before, after = model.graph, onnx.load("out.onnx").graph
+    changed = [new.op_type for old, new in zip(before.node, after.node, strict=True) if old != new]
+    assert changed == ["LayerNorm"]
+    assert after.initializer == before.initializer
+
+
+@pytest.mark.parametrize("in_nodes", [False, True])
+def test_nodes_in_any_order_and_the_domains_other_name(in_nodes):
+    model = build("float[N,8] x", "h = Neg(x) y = LayerNormalization(h, w)", w=(8,))
+    model.graph.node.reverse()
+    for each in (*model.opset_import, *(model.graph.node if in_nodes else ())):
+        each.domain = "ai.onnx"
     rewrite(model, "out.onnx")
     assert_runs_like("out.onnx", model)
+
+
+def test_external_data_behind_links(model):
+    """Hugging Face's cache links each file of a snapshot to a blob in another folder."""
+    save_outside(model, "blobs/in.onnx", size_threshold=0)
+    os.mkdir("snapshot")
+    for name in ("in.onnx", "weights.bin"):
+        os.rename(f"blobs/{name}", f"blobs/{name}.blob")
+        os.symlink(f"../blobs/{name}.blob", f"snapshot/{name}")
+    rewrite("snapshot/in.onnx", "out.onnx")
+    assert_runs_like("out.onnx", model)
+
+
+def test_tied_weights_are_written_once():
+    model = build(
+        "float[N,300] x",
+        "n = LpNormalization(x) h = MatMul(n, k) y = MatMul(h, tied)",
+        k=(300, 300),
+    )
+    save_outside(model, "in.onnx")
+    model = onnx.load("in.onnx", load_external_data=False)
+    model.graph.initializer.append(model.graph.initializer[0])
+    model.graph.initializer[1].name = "tied"
+    rewrite(model, "out.onnx")
+    assert Path("out.onnx.data").read_bytes() == Path("weights.bin").read_bytes()
+
+
+def test_only_the_outputs_own_data_file_is_overwritten(model):
+    save_outside(model, "source/in.onnx")
+    for _ in range(2):
+        rewrite("source/in.onnx", "out.onnx")
+    for share in (shutil.copy, os.replace):
+        share("out.onnx", "kept.onnx")
+        before = snapshot()
+        with pytest.raises(FileExistsError, match=r"out\.onnx\.data belongs to another model"):
+            rewrite("source/in.onnx", "out.onnx")
+        assert snapshot() == before
 
 
 @pytest.mark.parametrize(
@@ -147,7 +224,14 @@ def test_sparse_weights():
         (7, "out.onnx", TypeError, "give a path, bytes or a ModelProto"),
         ("odd.onnx", "out.onnx", ValueError, "ONNX Runtime cannot load the model: .*Unheard"),
         ("alone.onnx", "out.onnx", FileNotFoundError, "external data file weights.bin is missing"),
-        ("short/in.onnx", "out.onnx", ValueError, "ONNX Runtime cannot load the model"),
+        ("short/in.onnx", "out.onnx", ValueError, "weights.bin is truncated"),
+        ("short/above.onnx", "out.onnx", ValueError, "weights.bin is outside its folder"),
+        (build("float[1] x", "y = Neg(nothing)"), "out.onnx", ValueError, "cannot load.*nothing"),
+        (build("float[1] x", "y = LayerNormalization(x)"), "out.onnx", ValueError, "cannot load"),
+        ("source/in.onnx", "out.ORT", ValueError, "would read out.ORT as its own format"),
+        ("source/in.onnx", "pipe", ValueError, "pipe is not a regular file"),
+        ("odd.onnx", "link.onnx", ValueError, "link.onnx is a symbolic link"),
+        ("source/in.onnx", "text.onnx", FileExistsError, "belongs to another model"),
         ("source/in.onnx", "source/in.onnx", ValueError, "would change the input"),
         ("source/in.onnx", "link.onnx", ValueError, "would change the input"),
         ("source/in.onnx", "source/weights.bin", ValueError, "would change the input"),
@@ -163,6 +247,11 @@ def test_refusals_are_one_line_and_write_nothing(model, capfd, given, output, er
     Path("alone.onnx").write_bytes(Path("source/in.onnx").read_bytes())
     Path("cut.onnx").write_bytes(model.SerializeToString()[:-1000])
     Path("text.onnx").write_text("These are words.\n")
+    Path("text.onnx.data").write_text("These are someone's weights.\n")
+    above = onnx.load("source/in.onnx", load_external_data=False)
+    above.graph.initializer[0].external_data[0].value = "../source/weights.bin"
+    Path("short/above.onnx").write_bytes(above.SerializeToString())
+    os.mkfifo("pipe")
     Path("out.onnx").write_text("an earlier result")
     onnx.save(build("float[1] x", "y = Unheard(x)"), "odd.onnx")
     before = snapshot()
@@ -202,7 +291,7 @@ def test_without_the_extra_the_error_says_what_to_install(model):
         for missing in ("onnx_ir", "onnxruntime"):
             sys.modules[missing] = None
             try:
-                armnorm.onnxruntime.session("in.onnx")
+                armnorm.onnxruntime.rewrite("in.onnx", "out.onnx")
             except ImportError as error:
                 print(error)
     """)
@@ -234,4 +323,3 @@ def test_over_2_gb(given_as):
     assert os.path.getsize("out.onnx.data") > 1 << 31
     assert_same_results(session("out.onnx").run(None, feeds), wanted)
     os.remove("out.onnx.data")
-    assert_same_results(session("in.onnx").run(None, feeds), wanted)

@@ -19,7 +19,7 @@ def _model(_own_folder):
 
 
 def test_the_pages():
-    pages = ROOT / "README.md", ROOT / "docs/onnxruntime.md"
+    pages = ROOT / "README.md", ROOT / "docs/onnxruntime.md", ROOT / "docs/rewrite.md"
     assert sum(run_examples(page, "onnxruntime") for page in pages) >= 3
 
 

@@ -14,7 +14,7 @@ from small_models import (
     build,
     feeds_for,
     operators,
-    ours,
+    rewritten,
     stock,
     unoptimized,
     values,
@@ -57,6 +57,19 @@ def torch_group_norm(**parameters):
 def skip_norm(op, inputs, outputs, **constants):
     names = ", ".join(name for name in outputs.split(", ") if name != '""')
     return build(XR, f"{outputs} = com.microsoft.{op}({inputs})", names, **constants)
+
+
+def flax(share="Mul({}, eighth)", expanded="kept", **constants):
+    """As tf2onnx writes it: the statistics lose their axis, and get it back only at the end."""
+    body = f"""whole = Shape(x) narrow = Cast<to=6>(whole) n = Slice(narrow, start, end)
+        c = Concat<axis=0>(n, rest) kept = Cast<to=7>(c)
+        t = ReduceSum<keepdims=0>(x, last) m = {share.format("t")} q = Mul(x, x)
+        u = ReduceSum<keepdims=0>(q, last) e = {share.format("u")} mm = Mul(m, m) g = Sub(e, mm)
+        v = Max(zero, g) vr = Reshape(v, kept) vx = Expand(vr, {expanded}) ve = Add(vx, eps)
+        s = Sqrt(ve) i = Reciprocal(s) f = Mul(i, w) mr = Reshape(m, kept)
+        mx = Expand(mr, {expanded}) d = Sub(x, mx) z = Mul(d, f) y = Add(z, b)"""
+    sizes = {"start": [0], "end": [1], "rest": np.int32([6, 1]), "last": [2]}
+    return build(X, body, opset=15, eighth=np.float32(1 / 8), **sizes | ROW | constants)
 
 
 AROUND = "t = Transpose<perm=[0,2,1]>(x) {} y = Transpose<perm=[0,2,1]>(n)"
@@ -159,6 +172,78 @@ NORMS = {
         ),
         LAYER,
     ),
+    "flax": (flax(), LAYER),
+    "sums over a count": (flax("Div({}, count)", count=np.float32(8)), LAYER),
+    "statistics that are expanded": (flax(expanded="whole"), LAYER),
+    "a count from the shape": (
+        build(
+            "float[N,T] x",
+            """q = Mul(x, x) t = ReduceSum(q, last) shape = Shape(x) size = Gather(shape, last)
+            n = Cast<to=1>(size) v = Div(t, n) s = Sqrt(v) y = Div(x, s)""",
+            last=[1],
+        ),
+        RMS,
+    ),
+    "first axes dropped": (build(X, result(layer(axes="[0,1],keepdims=0"))), LAYER),
+    "a mean that lines up with the columns": (
+        build("float[6,6] x", centred(axes="[-1],keepdims=0") + rms("d") + AFFINE, w=(6,), b=(6,)),
+        f"ReduceMean Sub {RMS}",
+    ),
+    "mean less x": (
+        build(X, layer().replace("Sub(x, m)", "Sub(m, x)") + AFFINE, **ROW),
+        f"ReduceMean Sub {RMS}",
+    ),
+    "one axis, and the weight first": (
+        build("float[8] x", layer() + " zw = Mul(w, z) y = Add(b, zw)", **ROW),
+        LAYER,
+    ),
+    "rms of one axis, and the weight first": (
+        build("float[8] x", rms() + " y = Mul(w, z)", w=(8,)),
+        RMS,
+    ),
+    "computed numbers": (
+        build(
+            X,
+            "p = Cast<to=1>(whole) tiny = Mul(half, half) e = CastLike(tiny, v)"
+            + layer(square="Pow(d, p)").replace("eps", "e")
+            + " same = Identity(z) y = Mul(same, w)",
+            whole=2,
+            w=(8,),
+        ),
+        LAYER,
+    ),
+    "a scale that is cast like the result": (
+        build(X, layer() + " like = CastLike(w, z) y = Mul(z, like)", w=(8,)),
+        LAYER,
+    ),
+    "axes put back by the statistic's own shape": (
+        build(
+            X,
+            """q = Mul(x, x) u = ReduceMean<axes=[2],keepdims=0>(q) lost = Shape(u)
+            kept = Concat<axis=0>(lost, one) v = Reshape(u, kept) s = Sqrt(v) y = Div(x, s)""",
+            one=[1],
+        ),
+        RMS,
+    ),
+    "everything written twice": (
+        build(
+            X,
+            "n = ReduceMean<axes=[-1]>(x) e = Sub(x, n)" + result(layer(square="Mul(d, e)")),
+        ),
+        LAYER,
+    ),
+    "dequantised for each reader": (
+        build(
+            "int8[N,6,8] i",
+            "a = DequantizeLinear(i, half) x = DequantizeLinear(i, half)"
+            + result(rms(square="Pow(a, two)")),
+        ),
+        f"DequantizeLinear {RMS}",
+    ),
+    "after an operator of ONNX Runtime's": (
+        build(X, "h = com.microsoft.FusedMatMul(x, k)" + result(layer("h")), k=(8, 8)),
+        f"FusedMatMul {LAYER}",
+    ),
     "half fused": (
         build(
             X, centred() + " z = SimplifiedLayerNormalization<axis=-1>(d, w) y = Add(z, b)", **ROW
@@ -179,6 +264,32 @@ NORMS = {
         RMS,
     ),
     "float16 throughout": (build(X16, layer() + AFFINE, dtype="f2", **HALF, **ROW), LAYER),
+    "casts around": (
+        build(
+            X16,
+            f"f = {TO_32}(x)" + layer("f") + f" h = {TO_16}(z) hw = Mul(h, w) y = Add(hw, b)",
+            **HALF,
+            **ROW16,
+        ),
+        LAYER,
+    ),
+    "casts around the parameters too": (
+        build(
+            X16,
+            f"f = {TO_32}(x)" + layer("f") + f" zw = Mul(z, w) n = Add(zw, b) y = {TO_16}(n)",
+            **HALF,
+            **ROW,
+        ),
+        LAYER,
+    ),
+    "casts that do nothing": (
+        build(
+            XR,
+            f"a = Add(x, r) f = {TO_32}(a)" + rms("f") + f" h = {TO_32}(z) y = Mul(w, h)",
+            w=(8,),
+        ),
+        RMS,
+    ),
     "cast before": (build(X16, f"f = {TO_32}(x)" + result(layer("f"))), f"Cast {LAYER}"),
     "cast after": (build(X, layer() + f" y = {TO_16}(z)", **HALF), f"Cast {LAYER}"),
     "torch's normalize": (
@@ -257,6 +368,10 @@ NORMS = {
     ),
     "flattened": (build(X, RESHAPED.format("LayerNormalization"), target=[-1, 8], **ROW), LAYER),
     "add": (build(XR, "a = Add(x, r)" + layer("a") + AFFINE, opset=11, **ROW), LAYER),
+    "add before axis 1": (
+        build(XR, "a = Add(x, r) y = LayerNormalization<axis=1>(a, w, b)", **ROW),
+        LAYER,
+    ),
     "add that broadcasts": (build(X, "a = Add(p, x) y = LpNormalization(a)", p=(6, 1)), LP),
     "add that is read again": (
         build(XR, "a = Add(x, r) e = Exp(a)" + rms("a") + " y = Mul(z, w)", "y, e, a", w=(8,)),
@@ -285,6 +400,17 @@ NORMS = {
         ),
         f"Identity Loop {LAYER}",
     ),
+    "a function's default": (
+        build(
+            X,
+            "h = local.Mean(x) y = local.Divide(x, h)",
+            functions="""<domain: "local", opset_import: ["": 17]>
+            Mean <a: ints = [1]> (x) => (y) { q = Mul(x, x) y = ReduceMean<axes: ints = @a>(q) }
+            <domain: "local", opset_import: ["": 17]>
+            Divide (x, v) => (y) { s = Sqrt(v) y = Div(x, s) }""",
+        ),
+        RMS,
+    ),
     "functions": (
         build(
             X,
@@ -298,13 +424,20 @@ NORMS = {
 }
 
 
+def judge_of(name, model):
+    if name == "add before axis 1":  # older releases want a scale as large as a row
+        whole = {n: np.tile(values(n, 8), (6, 1)) for n in "wb"}
+        model = build(XR, "a = Add(x, r) y = LayerNormalization<axis=1>(a, w, b)", **whole)
+    return unoptimized(model)
+
+
 @pytest.mark.parametrize("level", ["ORT_ENABLE_ALL", "ORT_DISABLE_ALL"])
 @pytest.mark.parametrize("name", NORMS)
 def test_norms_are_replaced(name, level):
     model, left = NORMS[name]
-    session = ours(model, graph_optimization_level=getattr(LEVELS, level))
+    session = rewritten(model, graph_optimization_level=getattr(LEVELS, level))
     assert operators() == sorted(left.split())
-    judge = unoptimized(model)
+    judge = judge_of(name, model)
     for choice in ({}, {"c": np.array(False)})[: 1 + (name == "if")]:
         feeds = feeds_for(model) | choice
         assert_same_results(session.run(None, feeds), judge.run(None, feeds))
@@ -335,6 +468,37 @@ LOOK_ALIKES = {
     "fourth power": (
         build(X, layer(square="Pow(d, four)") + AFFINE, **ROW),
         "not a standard deviation",
+    ),
+    "fourth power, cast": (
+        build(X, "p = Cast<to=1>(whole)" + layer(square="Pow(d, p)") + AFFINE, whole=4, **ROW),
+        "not a standard deviation",
+    ),
+    "fourth powers under a power": (
+        build(X, result(rms(square="Pow(x, four)", divide="i = Pow(ve, less_half) z = Mul(x, i)"))),
+        "not a standard deviation",
+    ),
+    "sums over another count": (flax("Div({}, count)", count=np.float32(7)), "not a standard"),
+    "statistics put back elsewhere": (
+        build(
+            "float[8,8] x",
+            """q = Mul(x, x) u = ReduceMean<axes=[1],keepdims=0>(q) e = Add(u, eps) s = Sqrt(e)
+            r = Reshape(s, row) y = Div(x, r)""",
+            row=[1, 8],
+        ),
+        "not a standard deviation",
+    ),
+    "expanded beyond x": (flax(expanded="more", more=[3, 1, 1, 1]), "expanded beyond"),
+    "quantised steps": (
+        build(
+            X,
+            result(
+                rms(
+                    divide="""s = Sqrt(ve) i = QuantizeLinear(s, half)
+                    t = DequantizeLinear(i, half) z = Div(x, t)"""
+                )
+            ),
+        ),
+        "quantised one by one",
     ),
     "rms of fourth powers": (
         build(X, rms(square="Pow(x, four)") + AFFINE, **ROW),
@@ -404,11 +568,11 @@ def test_the_rest_is_left_with_a_reason(name):
     ],
 )
 def test_look_alikes_keep_their_meaning_beside_a_norm(body):
-    """With a scale and a bias, ONNX Runtime's own fusions take an interest in them."""
     body += " zw = Mul(z, w) n = Add(zw, b) e = Exp(n) y = LpNormalization(e)"
     model = build(X, body, "y, o" if " o = " in body else "y", **ROW)
     feeds = feeds_for(model)
-    assert_same_results(ours(model).run(None, feeds), unoptimized(model).run(None, feeds))
+    ours = rewritten(model, graph_optimization_level=LEVELS.ORT_DISABLE_ALL)
+    assert_same_results(ours.run(None, feeds), unoptimized(model).run(None, feeds))
     assert LP in operators()
 
 
@@ -422,10 +586,58 @@ def test_other_fusions_are_kept():
     model = build("float[N,16,8,8] x", body, root=np.float32(2**0.5), **shapes)
     feeds = feeds_for(model)
     wanted = stock(model, optimized_model_filepath="stock.onnx").run(None, feeds)
-    assert_same_results(ours(model).run(None, feeds), wanted, 1e-4)
+    assert_same_results(rewritten(model).run(None, feeds), wanted, 1e-4)
     before, after = Counter(operators("stock.onnx")), Counter(operators())
     assert "BiasGelu" in before
     assert after - before == {INSTANCE: 1, LAYER: 1}
+
+
+def test_fusions_are_kept_after_a_reshape_to_a_computed_shape():
+    """As in a BERT of opset 11, where ONNX's own inference loses the rank."""
+    body = f"""shape = Shape(x) n = Gather(shape, first) target = Concat<axis=0>(n, rest)
+        t = Reshape(x, target) {layer("t")} p = MatMul(z, square) mb = Add(p, b)
+        h = Div(mb, root) f = Erf(h) g = Add(f, unit) i = Mul(mb, g) y = Mul(i, half)"""
+    constants = {"first": [0], "rest": [-1, 8], "square": (8, 8), "root": np.float32(2**0.5)}
+    rewritten(build(X, body, opset=11, b=(8,), **constants))
+    assert {"BiasGelu", LAYER} <= set(operators())
+
+
+@pytest.mark.parametrize("biased", ["Add({}, b)", "Add(b, {})"])
+def test_an_attention_keeps_its_norm_if_it_is_fused(biased):
+    heads = "".join(
+        f""" {n}0 = MatMul(h, {n}w) {n}1 = {biased.format(n + "0")} {n}2 = Reshape({n}1, split)
+        {n}3 = Transpose<perm={perm}>({n}2)"""
+        for n, perm in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    body = f"""{layer()} zw = Mul(z, w) h = Add(zw, b) {heads}
+        m1 = Unsqueeze<axes=[1]>(mask) m2 = Unsqueeze<axes=[2]>(m1) m3 = Cast<to=1>(m2)
+        m4 = Sub(unit, m3) m5 = Mul(m4, low) s0 = MatMul(q3, k3) s1 = Div(s0, two) s2 = Add(s1, m5)
+        p = Softmax<axis=3>(s2) c0 = MatMul(p, v3) c1 = Transpose<perm=[0,2,1,3]>(c0)
+        c2 = Reshape(c1, joined) o0 = MatMul(c2, out) o1 = Add(o0, b) a = Add(o1, h)
+        y = LpNormalization(a)"""
+    weights = dict.fromkeys(["qw", "kw", "vw", "out"], (8, 8)) | {"low": np.float32(-1e4)}
+    shapes = {"split": [0, 0, 2, 4], "joined": [0, 0, 8]}
+    model = build(f"{X}, int64[N,6] mask", body, opset=11, **weights, **shapes, **ROW)
+    feeds = feeds_for(model) | {"mask": np.ones((2, 6), "i8")}
+    wanted = stock(model, optimized_model_filepath="stock.onnx").run(None, feeds)
+    assert_same_results(rewritten(model).run(None, feeds), wanted)
+    is_fused = biased == "Add({}, b)"
+    assert ("Attention" in operators("stock.onnx")) == ("Attention" in operators()) == is_fused
+    assert (LAYER in operators()) != is_fused
+
+
+def test_a_products_bias_is_left_to_it():
+    body = "m = MatMul(x, k) a = Add(m, b) y = LayerNormalization(a, w)"
+    rewritten(build("float[N,8] x", body, k=(8, 8), **ROW))
+    assert operators() == ["Gemm", LAYER]
+
+
+def test_a_declared_shape_that_is_out_of_date_does_not_count():
+    body = """h = Neg(x) q = Mul(h, h) t = ReduceSum(q, first) v = Mul(t, half) s = Sqrt(v)
+        y = Div(h, s)"""
+    model = build(X, body, first=[0])
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("h", 1, [2, 6, 8]))
+    assert rewrite(model, "out.onnx").replaced == []
 
 
 def test_names_are_the_nodes_own_and_unique():

@@ -190,8 +190,8 @@ bench-cycles: $(STAMPS)/wheel-aarch64
 
 bench-onnxruntime: $(STAMPS)/torch $(STAMPS)/wheel-aarch64
 	$(TORCH_BIN)/python -m tools.onnx_models
-	$(INSTALLED) $(TORCH_BIN)/python -m bench.ort wall
-	$(INSTALLED) $(TORCH_BIN)/python -m bench.ort cycles
+	for what in 'ort runs' 'ort start-up' 'ort_cycles nodes' 'ort_cycles models'; do \
+		$(INSTALLED) $(TORCH_BIN)/python -m bench.$$what || exit; done
 
 check-cycles: $(STAMPS)/checkers
 	$(BIN)/python -m bench.cycles --check

@@ -3,47 +3,86 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
-from armnorm import onnxruntime
-from armnorm._cli import bench, machine, pairs, selftest
+from armnorm import __version__, onnxruntime
+from armnorm._cli import bench, machine, model, pairs, selftest
 
 
-def main() -> int:
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not NAME=N, with a whole number N")
+    return name, int(size)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m armnorm",
         description="With no command: show the version, CPU and backend, and run a self-test.",
     )
-    commands = parser.add_subparsers(dest="command")
-    timing = commands.add_parser("bench", help="time every operation and type on this machine")
+    parser.add_argument("--version", action="version", version=f"armnorm {__version__}")
+    parser.set_defaults(command=_self_test)
+    commands = parser.add_subparsers()
+
+    timing = commands.add_parser("bench", help="time every operation, or an ONNX model")
+    timing.set_defaults(command=_bench)
+    timing.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="an ONNX file")
     timing.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    group = timing.add_argument_group("with a model")
+    inputs = group.add_mutually_exclusive_group()
+    inputs.add_argument("--inputs", type=Path, help="an .npz file; default: made-up inputs")
+    inputs.add_argument(
+        "--size", nargs="+", action="extend", type=_size, metavar="NAME=N", help="default: 1"
+    )
+    group.add_argument("--threads", type=int, help="default: ONNX Runtime's")
+    group.add_argument("--seconds", type=float, help="to time it for; default: 5")
+
     rewrite = commands.add_parser("rewrite", help="put armnorm's operators into an ONNX model")
+    rewrite.set_defaults(command=_rewrite)
     rewrite.add_argument("model", metavar="MODEL", help="the ONNX file to read")
     rewrite.add_argument("output", metavar="OUTPUT", help="the ONNX file to write")
-    arguments = parser.parse_args()
+    return parser
 
-    if arguments.command == "rewrite":
-        try:
-            print(onnxruntime.rewrite(arguments.model, arguments.output))
-        except (ImportError, OSError, ValueError) as error:
-            print(f"armnorm: {error}", file=sys.stderr)
-            return 1
-        return 0
 
-    if arguments.command == "bench":
-        results, comparisons = bench.run(), pairs.run()
-        if arguments.json:
-            report = {"machine": machine.facts(), "results": results, "comparisons": comparisons}
-            print(json.dumps(report, indent=1))
-        else:
-            beside = bench.aligned(pairs.rows(comparisons), text_columns=2)
-            print(machine.describe(), bench.table(results), beside, sep="\n\n")
-        return 0
-
+def _self_test(given: argparse.Namespace) -> None:
     print(machine.describe())
     checks, failures = selftest.run()
     print(*failures, f"self-test: {checks - len(failures)} of {checks} checks passed", sep="\n")
-    return 1 if failures else 0
+    if failures:
+        sys.exit(1)
+
+
+def _bench(given: argparse.Namespace) -> None:
+    if given.model:
+        threads, seconds = given.threads or 0, 5 if given.seconds is None else given.seconds
+        if threads < 0 or not 0 <= seconds < float("inf"):
+            raise ValueError("--threads and --seconds must be finite and not negative")
+        found = model.compare(given.model, given.inputs, dict(given.size or ()), threads, seconds)
+        report, tables = dict(found), [model.table(found)]
+    elif (given.inputs, given.size, given.threads, given.seconds) != (None,) * 4:
+        raise ValueError("--inputs, --size, --threads and --seconds need a MODEL")
+    else:
+        results, comparisons = bench.run(), pairs.run()
+        report = {"results": results, "comparisons": comparisons}
+        tables = [bench.table(results), bench.aligned(pairs.rows(comparisons), text_columns=2)]
+    if given.json:
+        print(json.dumps({"machine": machine.facts(), **report}, indent=1))
+    else:
+        print(machine.describe(), *tables, sep="\n\n")
+
+
+def _rewrite(given: argparse.Namespace) -> None:
+    print(onnxruntime.rewrite(given.model, given.output))
+
+
+def main() -> None:
+    given = _parser().parse_args()
+    try:
+        given.command(given)
+    except (ImportError, OSError, ValueError) as error:
+        sys.exit(f"armnorm: {error}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,11 +1,12 @@
-"""ONNX Runtime with and without armnorm: in wall time here, or in modelled cycles on aarch64."""
+"""ONNX Runtime with and without armnorm on this machine: a model's runs, or its start-up."""
 
 import argparse
 import os
-import shutil
+import re
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -13,116 +14,77 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnx
 
-from armnorm.onnxruntime import rewrite
-from bench.report import at_least, table
-from tools import cycles, emulate, onnxruntime_tests
+from armnorm._cli.model import compare
+from bench.report import table
 from tools.onnx_models import FOLDER, MODELS
-from tools.system import ROOT
-from tools.targets import TARGETS
+from tools.system import output
 
-CORES = {"cortex-a72": 0xD08, "neoverse-n1": 0xD0C}  # with their part numbers
-NODES = {
-    "empty run": ("float", "y = Identity(x)"),
-    "layer norm": ("float", "y = LayerNormalization(x, w, b)"),
-    "layer norm, float16": ("float16", "y = LayerNormalization(x, w, b)"),
-    "add and layer norm": ("float", "y = com.microsoft.SkipLayerNormalization(x, r, w, b)"),
-    "RMS norm": ("float", "y = RMSNormalization(x, w)"),
+OPENERS = {
+    "stock": "import onnxruntime; session = onnxruntime.InferenceSession(sys.argv[1])",
+    "armnorm": "import armnorm; session = armnorm.onnxruntime.session(sys.argv[1])",
 }
-TARGET_GAINS = {"layer norm": 10, "minilm": 1.04, "minilm-int8": 1.10}
+# ru_maxrss would include the parent's memory.
+REPORT = "print(time.process_time(), open('/proc/self/status').read())"
 
 
-def wall(names: list[str], seconds: float) -> None:
-    sys.path.append(str(ROOT / "examples"))
-    from time_onnx_model import both_sessions, race
-
+def runs(names: list[str], seconds: float) -> None:
     rows = []
     for name in names:
-        inputs = dict(np.load(FOLDER / f"{name}.npz"))
         for threads in (1, 2):
-            before, after, gain = race(
-                *both_sessions(FOLDER / f"{name}.onnx", threads), inputs, seconds
-            )
-            rows.append(
-                [name, threads, f"{before * 1e3:.3f}", f"{after * 1e3:.3f}", *at_least(gain, 1)]
-            )
-    table("Milliseconds for a run", ["", "threads", "stock", "armnorm", "gain", "target"], rows)
+            path = FOLDER / f"{name}.onnx"
+            ways = compare(path, path.with_suffix(".npz"), {}, threads, seconds)["ways"]
+            gains = [f"{ways[way]['times_as_fast']:.2f}" for way in ("armnorm", "rewritten")]
+            rows.append([name, threads, f"{ways['stock']['seconds'] * 1e3:.2f}", *gains])
+    header = ["", "threads", "stock", "armnorm, times as fast", "rewritten, times as fast"]
+    table("Milliseconds for a run", header, rows)
 
 
-def _write_node(path: Path, element: str, body: str) -> None:
-    """The empty run passes one number through, so that it copies nothing."""
-    shape, generator = (1, 1, 1) if "Identity" in body else (1, 16, 384), np.random.default_rng(0)
-    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
-        g ({element}{list(shape)} x) => ({element}{list(shape)} y) {{ {body} }}""")
-    dtype = "f4" if element == "float" else "f2"
-    x, r, w, b = (
-        generator.normal(0.05, 1, size).astype(dtype) for size in (shape, shape, 384, 384)
-    )
-    constants = {"r": r, "w": w, "b": b}.items()
-    used = model.graph.node[0].input
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(a, n) for n, a in constants if n in used
-    )
+def _write_large_model(path: Path, layers: int = 16, width: int = 4096) -> None:
+    """Residual layers of one matrix and one norm, with 1 GB of weights inside the file."""
+    layer = "m{0} = MatMul(x{0}, k{0}) s{0} = Add(m{0}, x{0}) x{1} = LayerNormalization(s{0}, w)"
+    body = " ".join(layer.format(i, i + 1) for i in range(layers))
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+        g (float[1,T,{width}] x0) => (float[1,T,{width}] x{layers}) {{ {body} }}""")
+    shapes = {"w": (width,)} | {f"k{i}": (width, width) for i in range(layers)}
+    generator = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weights = generator.random(shape, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
     onnx.save(model, path)
-    np.savez(path.with_suffix(".npz"), x=x)
 
 
-def _write_models(folder: Path, names: list[str]) -> None:
-    for name, (element, body) in NODES.items():
-        _write_node(folder / f"{name}.onnx", element, body)
-    for name in names:
-        for suffix in (".onnx", ".npz"):
-            shutil.copy(FOLDER / f"{name}{suffix}", folder)
-    for path in list(folder.glob("*.onnx")):
-        if rewrite(path, folder / f"{path.stem} ours.onnx").replaced:
-            shutil.copy(path.with_suffix(".npz"), folder / f"{path.stem} ours.npz")
-        else:
-            (folder / f"{path.stem} ours.onnx").unlink()
+def _cost(opener: str, path: Path) -> tuple[float, float]:
+    """The processor seconds and the peak megabytes of a whole process that opens the model."""
+    printed = output(sys.executable, "-c", f"import sys, time; {opener}; {REPORT}", path)
+    return float(printed.split()[0]), int(re.findall(r"VmHWM:\s*(\d+)", printed)[0]) / 1024
 
 
-def _pretend_to_be(core: str) -> None:
-    """The tracing QEMU shows the host's /proc/cpuinfo, on which onnxruntime crashes, unless the
-    emulated system has its own."""
-    path = emulate.sysroot(TARGETS["aarch64"]) / "proc/cpuinfo"
-    path.parent.mkdir(exist_ok=True)
-    facts = {"implementer": 0x41, "variant": 0, "part": CORES[core]}
-    lines = "".join(f"CPU {name}\t: {value:#x}\n" for name, value in facts.items())
-    lines += "CPU architecture: 8\nCPU revision\t: 0\n"
-    path.write_text("".join(f"processor\t: {i}\n{lines}\n" for i in range(os.cpu_count() or 1)))
-
-
-def modelled(names: list[str], windows: int) -> None:
-    os.environ["PYTHONPATH"] = str(onnxruntime_tests.packages(TARGETS["aarch64"]))
+def start_up(rounds: int) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        _write_models(Path(folder), names)
-        for (
-            core
-        ) in CORES:  # ONNX Runtime chooses its kernels by the core, so each has its own trace
-            _pretend_to_be(core)
-            script = Path(__file__).with_name("ort_regions.py")
-            found = cycles.measure(script, folder, cpu=core, cores=[core], windows=windows)
-            for name in [*list(NODES)[1:], *names]:
-                empty = found["empty run"][core] if name in NODES else 0
-                before, after = (found[label][core] - empty for label in (name, f"{name} ours"))
-                target = at_least(before / after, TARGET_GAINS.get(name, 1))[1]
-                rows.append(
-                    [name, core, f"{before:,}", f"{after:,}", f"{before / after:.3f}x", target]
-                )
-    title = "Modelled cycles of one node at 16x384, less an empty run, and of whole models"
-    table(title, ["", "core", "stock", "armnorm", "gain", "target"], rows)
+        large = Path(folder) / "1 GB of random layers.onnx"
+        _write_large_model(large)
+        for path in (FOLDER / "minilm.onnx", FOLDER / "kokoro.onnx", large):
+            costs = [[_cost(opener, path) for opener in OPENERS.values()] for _ in range(rounds)]
+            seconds = [f"{median(each[way][0] for each in costs):.2f}" for way in (0, 1)]
+            peaks = [f"{median(each[way][1] for each in costs):.0f}" for way in (0, 1)]
+            gain = median(stock[0] / ours[0] for stock, ours in costs)
+            rows.append([path.stem, *seconds, f"{gain:.2f}", *peaks])
+    header = ["", "stock, s", "armnorm, s", "times as fast", "stock, MB", "armnorm, MB"]
+    table("A process that opens a model: processor time and peak memory", header, rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["wall", "cycles"])
-    parser.add_argument("--models", nargs="*", choices=MODELS)
-    parser.add_argument("--seconds", type=float, default=5, help="for each row of wall time")
-    parser.add_argument("--windows", type=int, default=1500, help="to sample of a long trace")
+    parser.add_argument("what", choices=["runs", "start-up"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), help="to run")
+    parser.add_argument("--seconds", type=float, default=5, help="for each row of runs")
+    parser.add_argument("--rounds", type=int, default=9, help="of start-up")
     given = parser.parse_args()
-    if given.what == "wall":
-        wall(given.models or list(MODELS), given.seconds)
+    if given.what == "runs":
+        runs(given.models, given.seconds)
     else:
-        modelled(["minilm", "minilm-int8"] if given.models is None else given.models, given.windows)
+        start_up(given.rounds)
 
 
 if __name__ == "__main__":

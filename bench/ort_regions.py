@@ -1,4 +1,5 @@
-"""The regions that bench.ort models, a run of each model. This runs in the emulated Python."""
+"""The regions that bench.ort_cycles models: a run of each model that is named, in each way. This
+runs in the emulated Python."""
 
 import ctypes
 import sys
@@ -7,22 +8,30 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-import armnorm
+from armnorm.onnxruntime import served, session
 
 BEGIN, END = 0x7ACE01, 0x7ACE02
 
 if __name__ == "__main__":
     mark = ctypes.PyDLL(None).close
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.register_custom_ops_library(armnorm.onnxruntime.library_path())
-    for path in sorted(Path(sys.argv[1]).glob("*.onnx")):
-        session = onnxruntime.InferenceSession(path, options)
+    for path in map(Path, sys.argv[1:]):
         inputs = dict(np.load(path.with_suffix(".npz")))
-        # The second run of a shape plans its memory, and Python needs more to specialise its code.
-        for _ in range(2 if path.stat().st_size > 1e6 else 20):
-            session.run(None, inputs)
-        print("region:", path.stem, flush=True)
-        mark(BEGIN)
-        session.run(None, inputs)
-        mark(END)
+        for way, opener, file in (
+            ("stock", onnxruntime.InferenceSession, path),
+            ("armnorm", session, path),
+            ("rewritten", session, path.with_suffix(".rewritten.onnx")),
+        ):
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            if not file.exists():
+                continue
+            opened = opener(file, options)
+            if way != "stock" and not served(opened):
+                continue  # it would be stock's run again
+            # A shape's second run plans its memory, and Python needs more to specialise its code.
+            for _ in range(2 if path.stat().st_size > 1e6 else 20):
+                opened.run(None, inputs)
+            print(f"region: {path.stem}: {way}", flush=True)
+            mark(BEGIN)
+            opened.run(None, inputs)
+            mark(END)

@@ -117,4 +117,4 @@ def test_the_benchmark_reports_errors_and_losses(monkeypatch):
     assert set(result["seconds"]) == {"armnorm", "scalar", "numpy", "copy"}
     assert all(0 < error < 1e-6 for error in result["error"].values())
     result["seconds"] |= {"armnorm": 2.0, "numpy": 1.0}
-    assert "add_rms_norm float32 2x16: numpy is 2.00x faster" in bench.table([result])
+    assert "add_rms_norm float32 2x16: 0.50 times as fast as numpy" in bench.table([result])

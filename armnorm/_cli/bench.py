@@ -122,13 +122,13 @@ def table(results: list[Result]) -> str:
         for name in others:
             ratio = seconds.get(name, np.nan) / seconds["armnorm"]
             error = f" ({errors[name]})" if name in errors else ""
-            row.append(f"{ratio:.2f}x{error}" if name in seconds else "-")
+            row.append(f"{ratio:.2f}{error}" if name in seconds else "-")
             if ratio < 1 and name not in ("scalar", "copy"):
-                losses.append(f"  {' '.join(case)}: {name} is {1 / ratio:.2f}x faster")
+                losses.append(f"  {' '.join(case)}: {ratio:.2f} times as fast as {name}")
         rows.append(row)
     legend = (
-        "One thread. Each other column is its time over armnorm's, so below 1 armnorm loses, and\n"
-        "then its error: the largest difference from the exact result, over that result's peak."
+        "One thread. Under each other name: how many times as fast armnorm is, and in brackets\n"
+        "that one's error. An error is the largest difference from the exact result, over its peak."
     )
     verdict = "\n".join(["armnorm loses:", *losses]) if losses else "No other library was faster."
     return "\n\n".join([aligned(rows, 3), legend, verdict])

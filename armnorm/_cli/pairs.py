@@ -19,7 +19,7 @@ class Comparison(TypedDict):
     case: str
     seconds: float
     against: str
-    ratio: float  # this case's time over the other's
+    times_as_fast: float  # the other's time over this case's
 
 
 def normal(*shape: int, dtype: Any = np.float32) -> Array:
@@ -102,13 +102,20 @@ def run(seconds: float = 0.03) -> list[Comparison]:
         for case, ours, against, other in pairs():
             with settings(threads=1):
                 times = race({"ours": ours, "other": other}, seconds, rounds=11)
-            ratio = times["ours"] / times["other"]
-            found.append(Comparison(case=case, seconds=times["ours"], against=against, ratio=ratio))
+            gain = times["other"] / times["ours"]
+            found.append(
+                Comparison(case=case, seconds=times["ours"], against=against, times_as_fast=gain)
+            )
     return found
 
 
 def rows(found: list[Comparison]) -> list[list[str]]:
-    return [["case", "against", "us", "time"]] + [
-        [each["case"], each["against"], f"{each['seconds'] * 1e6:.1f}", f"{each['ratio']:.2f}x"]
+    return [["case", "against", "us", "times as fast"]] + [
+        [
+            each["case"],
+            each["against"],
+            f"{each['seconds'] * 1e6:.1f}",
+            f"{each['times_as_fast']:.2f}",
+        ]
         for each in found
     ]

@@ -7,6 +7,8 @@ from statistics import median
 
 import armnorm
 
+Calls = Mapping[str, Callable[[], object]]
+
 
 def _time(call: Callable[[], object], repeats: int) -> float:
     start = time.perf_counter()
@@ -15,15 +17,18 @@ def _time(call: Callable[[], object], repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def race(
-    calls: Mapping[str, Callable[[], object]], seconds: float = 0.03, rounds: int = 20
-) -> dict[str, float]:
-    """Seconds for one call of each. They take turns, so noise meets all alike, and the median
-    counts: the best round would favour whichever met a shared machine's one quiet moment."""
+def time_rounds(calls: Calls, seconds: float, rounds: int) -> list[dict[str, float]]:
+    """Seconds for one call of each, in each round. They take turns, so noise meets all alike."""
     for call in calls.values():
         call()
     repeats = {name: int(seconds / rounds / _time(call, 1)) + 1 for name, call in calls.items()}
-    times = [{name: _time(calls[name], repeats[name]) for name in calls} for _ in range(rounds)]
+    return [{name: _time(calls[name], repeats[name]) for name in calls} for _ in range(rounds)]
+
+
+def race(calls: Calls, seconds: float = 0.03, rounds: int = 20) -> dict[str, float]:
+    """Seconds for one call of each. The median round counts: the best would favour whichever met a
+    shared machine's one quiet moment."""
+    times = time_rounds(calls, seconds, rounds)
     return {name: median(each[name] for each in times) for name in calls}
 
 

@@ -1,7 +1,6 @@
-"""The examples in the manual, in the docstrings and in examples/."""
+"""The examples in the manual and in the docstrings."""
 
 import doctest
-import re
 
 import onnx
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import armnorm.onnxruntime
 
 from small_models import build
-from support import ROOT, python, run_examples
+from support import ROOT, run_examples
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +27,3 @@ def test_every_public_name_has_an_example_that_runs(name):
     names = dict(vars(armnorm.onnxruntime))
     example = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, 0)
     assert doctest.DocTestRunner().run(example) == (0, 1)
-
-
-def test_timing_a_model():
-    example = ROOT / "examples/time_onnx_model.py"
-    done = python(example, "model.onnx", "--size", "T=7", "--seconds", "0.01")
-    assert done.returncode == 0, done.stderr
-    assert float(re.search(r"y: values up to \S+ differ by (\S+)", done.stdout)[1]) < 1e-3
-    assert done.stdout.endswith("times as fast\n")

@@ -1,4 +1,4 @@
-"""Every refusal. Each check returns its argument in the form that the rest of armnorm takes."""
+"""The argument checks. Each returns its argument in the form that the rest of armnorm takes."""
 
 import math
 import numbers
@@ -6,6 +6,7 @@ import operator
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _FLOATS = "float16, bfloat16, float32 or float64"
 
 _PLAIN_NUMBERS = frozenset([int, float, np.float16, np.float32, np.float64, np.int32, np.int64])
 _FLOAT32 = struct.Struct("<f")
+_float64 = lru_cache(np.float64)  # making one would be a tenth of a call
 
 
 def _refuse_special_arrays(name: str, value: Any) -> None:
@@ -63,6 +65,11 @@ def parameter_array(name: str, value: Any) -> Array:
             f"{name} is the Python number {value!r}; it must be an array. Options go by keyword, "
             f"as in eps= (or epsilon=) and axis=. For a {name} that is the same everywhere, "
             f"pass np.float32({value!r})"
+        )
+    if isinstance(value, tuple) and value and all(type(each) is int for each in value):
+        raise TypeError(
+            f"{name} is {value!r}, which reads as a shape or as axes. Name a row's axes with "
+            "axis=; for a parameter with these values, pass a list or an array"
         )
     return array(name, value)
 
@@ -171,7 +178,7 @@ def scale(value: Any) -> np.float64 | None:
     number = _real_number("scale", value)
     if not math.isfinite(number):
         raise ValueError(f"scale must be finite, not {value!r}")
-    return None if number == 1.0 else np.float64(number)
+    return None if number == 1.0 else _float64(number + 0.0)  # not -0.0, which is equal
 
 
 def norm_order(p: Any, allowed: Iterable[float] = (1, 2, math.inf)) -> float:

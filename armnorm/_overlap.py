@@ -35,7 +35,8 @@ def copy_if_overlapping(array: Array | None, outputs: list[Array], in_place: boo
 
 
 def overlaps_itself(array: Array) -> bool:
-    """Two elements that collide differ first on some axis, and can be shifted to its start."""
+    """If two elements collide, their indices first differ on some axis. Then the first slice
+    along that axis overlaps the others."""
     if array.flags.forc:
         return False
     for axis in range(array.ndim):

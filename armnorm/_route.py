@@ -5,7 +5,6 @@ writability and pattern of strides. The first call with a layout is checked and 
 find the plan. Overlap, the backend and the threads are left to each run, in C.
 """
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -15,12 +14,14 @@ import numpy as np
 
 from armnorm import _checks, _dlpack, _native
 from armnorm._jobs import Job
-from armnorm._native import TYPE_CODES, bind, layout, new_results
+from armnorm._native import TYPE_CODES, bind, layout, new_results, result_specs
 from armnorm._overlap import copy_if_overlapping
 from armnorm._types import Array
 
 Describe: TypeAlias = Callable[..., Job]  # of the options and the six arrays that `run` takes
 NAMES = ("x", "weight", "bias", "out", "residual", "sum_out")
+_INPUT, _PARAMETER, _OUTPUT = _checks.array, _checks.parameter_array, _checks.output_array
+_CONVERTERS = (_INPUT, _PARAMETER, _PARAMETER, _OUTPUT, _INPUT, _OUTPUT)
 MAX_PLANS = 16384  # of under 2 KB each: enough for 8 batch sizes by 512 lengths, in four layers
 
 
@@ -67,43 +68,46 @@ def _run_checked(
     """The slow path: for a new layout, an argument that must be converted, or an overlap."""
     arrays = _as_arrays(getattr(describe, "names", NAMES), given)
     _, _, _, out, _, sum_out = given
+    has_outputs = out is not None or sum_out is not None
     if key is None and layout(describe, options, *arrays):
         results = run(describe, options, eps, *arrays)  # a list, say, has a plan as an array
     else:
         job = describe(options, *arrays)
-        native = native_plan(job, arrays, may_overlap=out is not None or sum_out is not None)
-        if key and key not in plans and _holds_no_copy(job, arrays):
-            writes_tensors = any(map(_dlpack.is_torch_tensor, (out, sum_out)))
+        native = native_plan(job, arrays, may_overlap=has_outputs)
+        if key and not (_is_copy(job.arrays[1], arrays[1]) or _is_copy(job.arrays[2], arrays[2])):
+            writes_tensors = has_outputs and any(map(_dlpack.is_torch_tensor, (out, sum_out)))
             keep_alive = describe, *map(type, given)
-            cache_plan(key, Plan(native, _specs(job.results), writes_tensors, keep_alive))
+            cache_plan(key, Plan(native, result_specs(job.results), writes_tensors, keep_alive))
         status = _run_job(job, native, eps)
         if status == _native.OVERLAP:  # nothing has been written
             job = describe(options, *_without_overlap(*arrays))
-            status = _run_job(job, native_plan(job, (), may_overlap=False), eps)
+            status = _run_job(job, native_plan(job, [], may_overlap=False), eps)
         if status:
             raise MemoryError("no memory for the kernels' scratch space")
         results = job.results if len(job.results) > 1 else job.results[0]
+    if not has_outputs:
+        return results
 
     # The caller gets its own outputs back, and not the views of them.
     _dlpack.mark_written(out, sum_out)
     if type(results) is not tuple:
-        return results if out is None else out
+        return out
     return results[0] if out is None else out, *(results[1:] if sum_out is None else [sum_out])
 
 
 def _as_arrays(names: Sequence[str], given: Sequence[Any]) -> list[Any]:
-    parameter, output = _checks.parameter_array, _checks.output_array
-    converters = _checks.array, parameter, parameter, output, _checks.array, output
-    return [
-        value if value is None or type(value) is np.ndarray else convert(name, value)
-        for convert, name, value in zip(converters, names, given, strict=True)
-    ]
+    arrays = list(given)
+    for index, value in enumerate(given):
+        if value is not None and type(value) is not np.ndarray:
+            arrays[index] = _CONVERTERS[index](names[index], value)
+    return arrays
 
 
-def _holds_no_copy(job: Job, arrays: Sequence[Any]) -> bool:
-    """Reshaping a strided parameter may copy it, and such a plan fits only that copy."""
-    pairs = zip(job.arrays[1:3], arrays[1:3], strict=True)
-    return all(p is None or p is q or not p.size or np.may_share_memory(p, q) for p, q in pairs)
+def _is_copy(parameter: Any, given: Any) -> bool:
+    """Reshaping a strided parameter may copy it, and the plan then fits only that copy."""
+    if parameter is given or parameter is None or given.flags.c_contiguous:
+        return False
+    return not np.may_share_memory(parameter, given)
 
 
 def _without_overlap(*arrays: Any) -> list[Any]:
@@ -118,29 +122,17 @@ def _without_overlap(*arrays: Any) -> list[Any]:
 
 def _run_job(job: Job, native: bytes, eps: float) -> int:
     x, weight, bias, y, residual, *others = *job.arrays, None
-    outputs = y, *[output for output in others if output is not None]
+    outputs = (y, *[output for output in others if output is not None]) if others else y
     return _native.run(bind(native, x, weight, bias, residual, outputs), eps)
 
 
-def native_plan(job: Job, given: Sequence[Array | None], may_overlap: bool) -> bytes:
+def native_plan(job: Job, given: list[Array | None], may_overlap: bool) -> bytes:
     """The job's first arrays are reshaped views of the `given` ones. Where those are not
     contiguous, the plan will follow the strides that each call brings."""
     types = [None if array is None else TYPE_CODES[array.dtype] for array in job.arrays]
     axes = sum([1 << axis for axis in job.axes])
     flags = 0 if may_overlap else _native.NO_OVERLAP
-    strided = sum(
-        [
-            1 << i
-            for i, array in enumerate(given)
-            if array is not None and not array.flags.c_contiguous
-        ]
-    )
-    return _native.plan(job.operation, axes, flags, job.weight_offset, types, job.arrays, strided)
-
-
-def _specs(results: Sequence[Array]) -> tuple[Any, ...]:
-    pairs = [(a.dtype, struct.pack(f"{2 * a.ndim}n", *a.shape, *a.strides)) for a in results]
-    return sum(pairs, ())
+    return _native.plan(job.operation, axes, flags, job.weight_offset, types, job.arrays, given)
 
 
 def cache_plan(key: bytes, plan: object) -> None:

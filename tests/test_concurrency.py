@@ -36,11 +36,11 @@ def test_many_callers_while_the_settings_change():
         armnorm.set_backend(backend)
         right |= {call().tobytes() for call in calls}
 
-    def work(turn):
-        if turn % 4 == 3:
-            armnorm.set_num_threads(turn % 5 + 1)
-            armnorm.set_backend(armnorm.available_backends()[-(turn // 4 % 2)])
-        return calls[turn % 3]().tobytes() in right  # wholly one backend's result
+    def work(task):
+        if task % 4 == 3:
+            armnorm.set_num_threads(task % 5 + 1)
+            armnorm.set_backend(armnorm.available_backends()[-(task // 4 % 2)])
+        return calls[task % 3]().tobytes() in right  # wholly one backend's result
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(work, range(120)))

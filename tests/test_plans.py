@@ -264,8 +264,8 @@ def test_the_cache_is_bounded_under_threads(monkeypatch):
     x = normal((40, 24))
     right = armnorm.layer_norm(x)
 
-    def work(turn):
-        rows = turn * 7 % 40 + 1
+    def work(task):
+        rows = task * 7 % 40 + 1
         assert_same_bits(armnorm.layer_norm(x[:rows]), right[:rows])
         return len(_route.plans)
 

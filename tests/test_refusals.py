@@ -136,6 +136,13 @@ def test_a_python_number_is_no_parameter(number):
         armnorm.RMSNorm(number)
 
 
+def test_a_tuple_of_integers_is_no_parameter():
+    pictures = normal((2, 4, 4, 3))
+    for given in (pictures.shape[1:], (-3, -2, -1)):
+        with pytest.raises(TypeError, match=r"reads as a shape or as axes.*axis="):
+            armnorm.layer_norm(pictures, given)
+
+
 def test_matrix_norm_row():
     for x in (X[0], X[None]):
         refused(ValueError, "must be 2-D", armnorm.matrix_norm_row, x)

@@ -64,12 +64,12 @@ def _trace(command: list[Argument], cpu: str, folder: Path, given: str | None) -
 
 
 def _sample(words: NDArray[np.uint32], windows: int | None) -> list[int]:
-    """So many stretches of a long trace, end to end. Stretches of one loop have the same least and
+    """So many windows of a long trace, end to end. Windows of one loop have the same least and
     greatest word, so picking evenly in that order gives each loop its share."""
     if windows is not None and len(words) > windows * _WINDOW:
-        stretches = words[: len(words) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
-        picks = (2 * np.arange(windows) + 1) * len(stretches) // (2 * windows)
-        words = stretches[np.lexsort((stretches.max(1), stretches.min(1)))[picks]]
+        cut = words[: len(words) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+        picks = (2 * np.arange(windows) + 1) * len(cut) // (2 * windows)
+        words = cut[np.lexsort((cut.max(1), cut.min(1)))[picks]]
     return list(map(int, words.ravel()))
 
 
@@ -116,7 +116,7 @@ def measure(
     *arguments: Argument, cpu: str = ARMV8_0, cores: list[str] = CORES, windows: int | None = None
 ) -> dict[str, Figures]:
     """Run the emulated Python with these arguments. Returns the figures of each region. With
-    `windows`, only that many stretches of a long region are modelled, and scaled up."""
+    `windows`, only that many ranges of a long region are modelled, and scaled up."""
     return _measure([emulate.python(TARGETS["aarch64"]), *arguments], cpu, cores, windows=windows)
 
 

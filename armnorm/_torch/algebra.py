@@ -38,7 +38,7 @@ class Squares:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Variance:
     """(the mean of the squares + eps) ** power."""
 
     axes: frozenset[int]
@@ -49,17 +49,17 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """(x - mean) * spread * weight + bias, less the parts that are None."""
+class Normalized:
+    """(x - mean) * rstd * weight + bias, less the parts that are None."""
 
     mean: Mean | None = None
-    spread: Spread | None = None
+    rstd: Variance | None = None
     weight: Parameter | None = None
     bias: Parameter | None = None
 
 
-Term: TypeAlias = Rows | Mean | Squares | Spread | Parameter | float
-X = Rows()
+Term: TypeAlias = Normalized | Mean | Squares | Variance | Parameter | float
+X = Normalized()
 
 
 def add(a: Term, b: Term) -> Term:
@@ -67,16 +67,16 @@ def add(a: Term, b: Term) -> Term:
         match pair:
             case Parameter() as weight, float() as offset:
                 return replace(weight, offset=weight.offset + offset)
-            case Spread(power=1) as spread, float() as eps:
-                return replace(spread, eps=spread.eps + eps)
-            case Rows(spread=Spread(), bias=None) as rows, Parameter(offset=0) as bias:
+            case Variance(power=1) as term, float() as eps:
+                return replace(term, eps=term.eps + eps)
+            case Normalized(rstd=Variance(), bias=None) as rows, Parameter(offset=0) as bias:
                 return replace(rows, bias=bias)
     raise NoRule
 
 
 def subtract(a: Term, b: Term) -> Term:
     if a == X and isinstance(b, Mean):
-        return Rows(b)
+        return Normalized(b)
     raise NoRule
 
 
@@ -85,12 +85,12 @@ def multiply(a: Term, b: Term) -> Term:
         return power(a, 2.0)
     for pair in ((a, b), (b, a)):
         match pair:
-            case term, 1.0:
-                return term
-            case Rows(spread=None) as rows, Spread(power=-0.5) as spread:
-                if rows.mean == spread.mean:
-                    return replace(rows, spread=spread)
-            case Rows(weight=None, bias=None) as rows, Parameter() as weight:
+            case other, 1.0:
+                return other
+            case Normalized(rstd=None) as rows, Variance(power=-0.5) as rstd:
+                if rows.mean == rstd.mean:
+                    return replace(rows, rstd=rstd)
+            case Normalized(weight=None, bias=None) as rows, Parameter() as weight:
                 return replace(rows, weight=weight)
     raise NoRule
 
@@ -101,10 +101,10 @@ def divide(a: Term, b: Term) -> Term:
 
 def power(base: Term, exponent: Term) -> Term:
     match base, exponent:
-        case Rows(mean, spread=None, weight=None), 2.0:
+        case Normalized(mean, rstd=None, weight=None), 2.0:
             return Squares(mean)
-        case Spread() as spread, float() as times:
-            return replace(spread, power=spread.power * times)
+        case Variance() as term, float() as times:
+            return replace(term, power=term.power * times)
     raise NoRule
 
 
@@ -112,13 +112,13 @@ def mean(term: Term, axes: frozenset[int]) -> Term:
     if term == X:
         return Mean(axes)
     if isinstance(term, Squares) and term.mean in (None, Mean(axes)):
-        return Spread(axes, term.mean)
+        return Variance(axes, term.mean)
     raise NoRule
 
 
 def variance(term: Term, axes: frozenset[int]) -> Term:
-    if term in (X, Rows(Mean(axes))):
-        return Spread(axes, Mean(axes))
+    if term in (X, Normalized(Mean(axes))):
+        return Variance(axes, Mean(axes))
     raise NoRule
 
 
@@ -128,4 +128,4 @@ def norm(
     if term != X:
         raise NoRule
     centre = Mean(axes) if centred else None
-    return Rows(centre, Spread(axes, centre, eps, -0.5, groups))
+    return Normalized(centre, Variance(axes, centre, eps, -0.5, groups))

@@ -13,7 +13,7 @@ from torch.utils.dlpack import to_dlpack
 from armnorm import _dlpack, _route
 from armnorm._jobs import Job, split_groups
 from armnorm._native import LAYER_NORM, RMS_NORM
-from armnorm._torch.algebra import Parameter, Rows
+from armnorm._torch.algebra import Normalized, Parameter
 from armnorm._torch.guards import Unrecognized
 from armnorm._torch.recognize import Recognizer
 from armnorm._torch.threads import Run, run_for
@@ -55,8 +55,8 @@ def _plan(recognizer: Recognizer, x: Any, weight: Any, bias: Any) -> Plan:
     y = torch.empty_permuted(x.shape, order[::-1], dtype=dtype, device="cpu")
     arrays = [_view(tensor) for tensor in (x, weight, bias, y)]
     native = _route.native_plan(_job(formula, *arrays), arrays[:3], may_overlap=False)
-    assert formula.spread
-    eps = formula.spread.eps
+    assert formula.rstd
+    eps = formula.rstd.eps
     return run_for(x.numel()), native, eps, tuple(x.shape), y.stride(), dtype, recognizer
 
 
@@ -69,12 +69,12 @@ def _view(tensor: Any) -> Any:
     return None if tensor is None else _dlpack.view("a tensor", to_dlpack(tensor))
 
 
-def _job(formula: Rows, x: Array, weight: Array, bias: Array, y: Array) -> Job:
-    assert formula.spread
-    axes = sorted(formula.spread.axes)
+def _job(formula: Normalized, x: Array, weight: Array, bias: Array, y: Array) -> Job:
+    assert formula.rstd
+    axes = sorted(formula.rstd.axes)
     arrays = [x, _along(formula.weight, weight, x.ndim), _along(formula.bias, bias, x.ndim), y]
-    if formula.spread.groups:
-        channels, groups = formula.spread.groups
+    if formula.rstd.groups:
+        channels, groups = formula.rstd.groups
         arrays = [
             None if a is None else split_groups(a, channels, x.shape[channels], groups)
             for a in arrays

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from armnorm._native import stride_pattern
-from armnorm._torch.algebra import Rows
+from armnorm._torch.algebra import Normalized
 from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.trace import Trace
 
@@ -22,7 +22,7 @@ _MAX_TRACES = 1024
 class Match(NamedTuple):
     """What the module's own forward returns."""
 
-    formula: Rows
+    formula: Normalized
     dtype: Any
     order: tuple[int, ...]  # of its axes in memory, the innermost first
 
@@ -82,7 +82,7 @@ class Recognizer:
             raise WrongInput("its own forward raises an error on the input") from error
         return found, tuple(sorted(axis for axis in trace.sized if axis is not None))
 
-    def _checked(self, formula: Rows) -> Rows:
+    def _checked(self, formula: Normalized) -> Normalized:
         for role in ("weight", "bias"):
             parameter = getattr(formula, role)
             if parameter and parameter.name != getattr(self.guards, role):

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from armnorm._torch import algebra
-from armnorm._torch.algebra import NoRule, Parameter, Rows, Term
+from armnorm._torch.algebra import Normalized, NoRule, Parameter, Term
 from armnorm._torch.guards import Unrecognized
 
 # For each of a tensor's axes, the axis of x (or of the parameter) that it is. None has length 1.
@@ -40,16 +40,16 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         self.sized: set[int | None] = set()  # x's axes whose lengths have made a difference
         self.rounded_to: set[Any] = set()
 
-    def formula_of(self, result: Any) -> Rows:
+    def formula_of(self, result: Any) -> Normalized:
         term, origins = self.values.get(result, (0, ())) if isinstance(result, Tensor) else (0, ())
-        if not isinstance(term, Rows) or term.spread is None:
+        if not isinstance(term, Normalized) or term.rstd is None:
             raise Unrecognized("its forward returns something other than its input, normalised")
         if origins != _own_axes(self.x):
             raise Unrecognized("its forward returns the axes rearranged; do that outside it")
-        if not term.spread.axes:
+        if not term.rstd.axes:
             raise Unrecognized("its rows have only one element, so there is nothing to gain")
-        if not 0 <= term.spread.eps < math.inf:
-            raise Unrecognized(f"its eps is {term.spread.eps}; it must be finite and not negative")
+        if not 0 <= term.rstd.eps < math.inf:
+            raise Unrecognized(f"its eps is {term.rstd.eps}; it must be finite and not negative")
         if coarser := self.rounded_to - {result.dtype, torch.float32, torch.float64}:
             raise Unrecognized(
                 f"its forward rounds to {coarser.pop()} on the way to {result.dtype}; "
@@ -120,7 +120,7 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         return Value(rule(a.term, b.term), origins)
 
     def _laid_along(self, parameter: Value, rows: Value) -> Value:
-        if not (isinstance(parameter.term, Parameter) and isinstance(rows.term, Rows)):
+        if not (isinstance(parameter.term, Parameter) and isinstance(rows.term, Normalized)):
             return parameter
         along = []
         for axis, own in zip(rows.origins, parameter.origins, strict=True):

@@ -29,7 +29,24 @@ bool armnorm_import_numpy(void) {
     return true;
 }
 
-/* `specs` has two items for each result: its dtype, and its shape and strides as bytes. */
+/* result_specs(arrays): two items for each, its dtype and its shape and strides as bytes. */
+PyObject *armnorm_python_result_specs(PyObject *module, PyObject *arrays) {
+    (void)module;
+    PyObject *specs = PyTuple_New(2 * PyTuple_Size(arrays));
+    for (Py_ssize_t i = 0; specs && i < Py_SIZE(arrays); i++) {
+        const struct numpy_array *array = (const void *)PyTuple_GetItem(arrays, i);
+        Py_ssize_t words[2 * ARMNORM_MAX_AXES];
+        for (int a = 0; a < array->rank; a++) {
+            words[a] = array->shape[a];
+            words[array->rank + a] = array->strides[a];
+        }
+        PyObject *sizes = PyBytes_FromStringAndSize((char *)words, 2 * array->rank * sizeof *words);
+        PyTuple_SetItem(specs, 2 * i, Py_NewRef((PyObject *)array->dtype));
+        if (!sizes || PyTuple_SetItem(specs, 2 * i + 1, sizes)) Py_CLEAR(specs);
+    }
+    return specs;
+}
+
 static PyObject *result(PyObject *specs, Py_ssize_t index, PyObject *given) {
     if (given != Py_None) return Py_NewRef(given);
     PyObject *dtype = PyTuple_GetItem(specs, 2 * index);

@@ -62,19 +62,30 @@ static bool broadcast(const struct numpy_array *array, enum role role, struct jo
     return missing >= 0;
 }
 
-/* plan(operation, axes, flags, weight_offset, types, arrays, strided): a cached_plan, as bytes. The
- * arrays are NumPy's or None, in the order of enum role, and there is a type for each. */
+/* The roles of the arrays in a list that are not contiguous. */
+static unsigned strided_roles(PyObject *given) {
+    unsigned roles = 0;
+    for (Py_ssize_t role = 0; role < Py_SIZE(given); role++) {
+        const struct numpy_array *array = as_numpy(PyList_GetItem(given, role));
+        if (array && !(array->flags & NUMPY_C_CONTIGUOUS)) roles |= BIT(role);
+    }
+    return roles;
+}
+
+/* plan(operation, axes, flags, weight_offset, types, arrays, given): a cached_plan, as bytes. The
+ * arrays are NumPy's or None, in the order of enum role, and there is a type for each. `given` has
+ * the first of them as later calls will, before any reshaping. */
 PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
     struct job_layout layout;
     struct armnorm_job *job = &layout.job;
     struct cached_plan cached;
     unsigned long long axes;
-    PyObject *types, *arrays;
+    PyObject *types, *arrays, *given;
     (void)module;
     *job = (struct armnorm_job){.size = sizeof *job};
-    if (!PyArg_ParseTuple(arguments, "iKIdO!O!I", &job->operation, &axes, &job->flags,
+    if (!PyArg_ParseTuple(arguments, "iKIdO!O!O!", &job->operation, &axes, &job->flags,
                           &job->weight_offset, &PyList_Type, &types, &PyTuple_Type, &arrays,
-                          &cached.strided))
+                          &PyList_Type, &given))
         return NULL;
     job->axes = axes;
     for (enum role role = X; role < ROLES && (Py_ssize_t)role < Py_SIZE(arrays); role++) {
@@ -91,7 +102,7 @@ PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
     }
     if (PyErr_Occurred() || !make_plan(&layout, &cached.plan)) return NULL;
 
-    cached.strided &= is_empty(&cached.plan) ? 0 : cached.plan.present;
+    cached.strided = is_empty(&cached.plan) ? 0 : strided_roles(given) & cached.plan.present;
     size_t size = offsetof(struct cached_plan, plan) + plan_size(&cached.plan);
     size_t more = cached.strided ? layout_size(job->rank) : 0;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(size + more));

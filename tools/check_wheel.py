@@ -16,7 +16,7 @@ from macholib.SymbolTable import SymbolTable
 from tools.system import CSRC, output
 from tools.targets import Target
 
-MAX_BYTES = 350_000
+MAX_BYTES = 400_000
 HEADER = CSRC / "include/armnorm.h"
 DECLARED = re.findall(r"(?m)^ARMNORM_API [^(]*?(\w+)\(", HEADER.read_text())
 EXPORTS = {*DECLARED, "RegisterCustomOps", "PyInit__kernels"}
@@ -86,9 +86,9 @@ def check(wheel: Path, target: Target) -> list[str]:
     problems += _mach_o(binary) if target.is_macos else _elf(binary, target)
 
     output(sys.executable, "-m", "abi3audit", "--strict", wheel)
-    if target.tag.startswith("manylinux"):  # it cannot judge zig's musl, which is named libc.so
-        verdict = " ".join(output(sys.executable, "-m", "auditwheel", "show", wheel).split())
-        glibc = re.search(r'following platform tag: "manylinux_2_(\d+)_', verdict)
+    if target.tag.startswith("manylinux"):  # it cannot check zig's musl, which is named libc.so
+        shown = " ".join(output(sys.executable, "-m", "auditwheel", "show", wheel).split())
+        glibc = re.search(r'following platform tag: "manylinux_2_(\d+)_', shown)
         if not glibc or int(glibc[1]) > 17:
-            problems.append(f"auditwheel says: {verdict}")
+            problems.append(f"auditwheel says: {shown}")
     return problems

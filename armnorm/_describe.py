@@ -55,8 +55,11 @@ def add_and_normalize(
     for name, output in (("out", y), ("sum_out", total)):
         if output is not None:
             _checks.output(name, output, x.shape)
-    total = _jobs.new_result(x, sum_type(x.dtype, residual.dtype)) if total is None else total
-    y = _jobs.new_result(x) if y is None else y
+    c_order = _jobs.memory_order(x) != _jobs.memory_order(residual)
+    if total is None:
+        total = _jobs.new_result(x, sum_type(x.dtype, residual.dtype), c_order)
+    if y is None:
+        y = _jobs.new_result(x, c_order=c_order)
     return Job(operation, axes, (x, weight, bias, y, residual, total), (y, total))
 
 

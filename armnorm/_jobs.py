@@ -24,15 +24,24 @@ class Job(NamedTuple):
     weight_offset: float = 0.0
 
 
-def new_result(x: Array, dtype: DType | None = None) -> Array:
+def _is_broadcast(array: Array) -> bool:
+    return 0 in array.strides and any(
+        size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True)
+    )
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes longer than 1, the outermost first. A broadcast array counts as in C order."""
+    axes = [axis for axis, size in enumerate(array.shape) if size > 1]
+    return axes if _is_broadcast(array) else sorted(axes, key=lambda a: -abs(array.strides[a]))
+
+
+def new_result(x: Array, dtype: DType | None = None, c_order: bool = False) -> Array:
     """An array for x's result, in x's memory order so that the kernels walk both alike."""
     dtype = float_type(x.dtype) if dtype is None else dtype
     if x.size * dtype.itemsize > sys.maxsize:  # NumPy's own error for this is a ValueError
         raise MemoryError(f"cannot allocate a result of shape {x.shape} and type {dtype}")
-    broadcast = 0 in x.strides and any(
-        size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True)
-    )  # such an axis has no place in that order
-    return np.empty_like(x, dtype, "C" if broadcast else "K")
+    return np.empty_like(x, dtype, "C" if c_order or _is_broadcast(x) else "K")
 
 
 def result(x: Array, out: Array | None) -> Array:
@@ -82,9 +91,8 @@ def over_groups(
     batch, channels, *rest = x.shape
     if x.size:
         ones = tuple(axis for axis, size in enumerate(rest, 2) if size == 1)
-        arrays: list[
-            Any
-        ] = [  # x may have as many axes as NumPy allows, so those of length 1 go first
+        # x may have as many axes as NumPy allows, so those of length 1 are dropped first.
+        arrays: list[Any] = [
             a
             if a is None
             else split_groups(a[(None,) * (x.ndim - a.ndim)].squeeze(ones), 1, channels, groups)

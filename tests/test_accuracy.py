@@ -269,7 +269,7 @@ def test_total_is_the_rounded_sum_and_y_its_plain_norm(name, dtype):
     ):
         x = np.asarray(normal(shape, dtype), order=order)
         residual, weight = normal(shape, residual_type, 2, seed=3), normal(shape[-1])
-        y, total = add(x, residual, weight)
+        y, total = add(x, np.asarray(residual, order=order), weight)
         assert (y.dtype, total.dtype) == (dtype, (x + residual).dtype)
         assert y.strides == x.strides
         assert total.flags[order + "_CONTIGUOUS"]

@@ -212,6 +212,24 @@ def test_residual_streams_in_place(layout):
         assert_same_bits(total, right[1])
 
 
+@pytest.mark.parametrize("add", [armnorm.add_layer_norm, armnorm.add_rms_norm])
+def test_new_sums_have_the_memory_order_that_both_inputs_have(add):
+    c = normal((3, 4, 5))
+    fortran, swapped = np.asfortranarray(c), c.swapaxes(0, 1).copy().swapaxes(0, 1)
+    for x, residual, like in [
+        (fortran, fortran, fortran),
+        (fortran, np.asfortranarray(c.repeat(2, 0), np.float16)[::-2], fortran),
+        (swapped, swapped, swapped),
+        (fortran, c, c),
+        (c, fortran, c),
+        (fortran, swapped, c),
+        (fortran, np.broadcast_to(c[0, 0], c.shape), c),
+    ] * 2:
+        y, total = add(x, residual)
+        assert y.strides == total.strides == like.strides
+        assert np.array_equal(total, x + residual)
+
+
 def test_partly_overlapping_and_interleaved_sums():
     memory = normal((10, 40))
     right = armnorm.add_rms_norm(memory[:9].copy(), memory[:9].copy())

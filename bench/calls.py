@@ -20,8 +20,8 @@ def report() -> None:
     ours = measure(HERE / "call_regions.py")
     beside_peers = {label: ours.pop(label) for label in PEERS}
     table(
-        "Whole calls from Python: instructions and modelled cycles (the better peer's over ours)",
-        ["", *COLUMNS, "gain"],
+        "Whole calls from Python: instructions and modelled cycles (times as fast as any peer)",
+        ["", *COLUMNS, "mean"],
         [
             [
                 label,
@@ -33,13 +33,13 @@ def report() -> None:
     )
     plain = next(iter(ours.values()))
     table(
-        "One row of 768, against the first call",
-        ["", "instructions", "modelled cycles"],
+        "One row of 768, in modelled cycles",
+        ["", "instructions", "times as fast as the first"],
         [
             [
                 f"`{label}`" if "(" in label else label,
-                f"{(count := figures['instructions'])} ({count / plain['instructions']:.2f}x)",
-                _ratio(figures, plain),
+                str(figures["instructions"]),
+                _ratio(plain, figures),
             ]
             for label, figures in ours.items()
         ],

@@ -26,8 +26,9 @@ def main() -> None:
     columns, rows = ["instructions", *CORES], []
     for label in (name.removeprefix("stock ") for name in figures if name.startswith("stock ")):
         stock, patched = figures[f"stock {label}"], figures[f"patched {label}"]
-        rows.append([label, *(f"{patched[c]:,} ({patched[c] / stock[c]:.2f})" for c in columns)])
-    table("A patched call's instructions and modelled cycles (over stock)", ["", *columns], rows)
+        rows.append([label, *(f"{patched[c]:,} ({stock[c] / patched[c]:.2f}x)" for c in columns)])
+    title = "A patched call's instructions and modelled cycles (times as fast as stock)"
+    table(title, ["", *columns], rows)
 
 
 if __name__ == "__main__":

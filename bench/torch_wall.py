@@ -1,4 +1,4 @@
-"""Time in norms, patched over stock: in whole models, and for single modules called in a loop."""
+"""Time in norms, stock and patched: in whole models, and for single modules called in a loop."""
 
 import argparse
 import statistics
@@ -72,7 +72,9 @@ def modules() -> Iterator[tuple[str, Any, Any]]:
     yield "ConvNeXt, channels first", convnext, torch.randn(1, 96, 56, 56)
 
 
-def in_turn(norms: list[Any], job: Callable[[], object], rounds: int, repeats: int) -> list[float]:
+def alternating(
+    norms: list[Any], job: Callable[[], object], rounds: int, repeats: int
+) -> list[float]:
     """The seconds that one job spends in the norms' forward, stock and patched, as the sum of each
     call's median."""
     spent: list[float] = []
@@ -104,14 +106,14 @@ def measure(model: Any, inputs: Any, rounds: int, repeats: int = 1) -> list[floa
     norms = [model.get_submodule(name) for name in report.patched]
     job = (lambda: model(**inputs)) if isinstance(inputs, dict) else (lambda: model(inputs))
     with torch.inference_mode():
-        times = in_turn(norms, job, rounds, repeats)
+        times = alternating(norms, job, rounds, repeats)
     assert not report.skipped, report
     assert all(calls.served and not calls.fell_back for calls in report.calls.values()), report
     return times
 
 
 def cells(stock: float, patched: float) -> str:
-    return f"{stock * 1e6:,.1f} to {patched * 1e6:,.1f} ({patched / stock:.2f})"
+    return f"{stock * 1e6:,.1f} to {patched * 1e6:,.1f} ({stock / patched:.2f}x)"
 
 
 def main() -> None:
@@ -130,7 +132,7 @@ def main() -> None:
                 model, inputs, given.rounds * (4 if "input_ids" in inputs else 1)
             )
         rows = [[name, cells(*times)] for name, times in results.items()]
-        table("Microseconds in norms, stock to patched", ["Model", "float32"], rows)
+        table("Microseconds in norms, stock to patched (times as fast)", ["Model", "float32"], rows)
     if given.only != "models":
         rows = []
         for name, module, x in modules():
@@ -143,7 +145,8 @@ def main() -> None:
                 times = measure(module.to(dtype), typed, 3 * given.rounds, repeats)
                 results[f"{name} {rows[-1][1]} {dtype}"] = times
                 rows[-1].append(cells(*times))
-        table("Microseconds a call, stock to patched", ["Module", "x", "float32", "bfloat16"], rows)
+        title = "Microseconds a call, stock to patched (times as fast)"
+        table(title, ["Module", "x", "float32", "bfloat16"], rows)
     save("torch", results)
 
 

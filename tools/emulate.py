@@ -99,7 +99,17 @@ def python(target: Target) -> Path:
         # pip tells a 32-bit ARM Python's ABI from the ELF header of sys.executable.
         executable = f"import runpy, sys; sys.executable = {str(root / 'usr/bin/python3.11')!r}"
         pip = f"{executable}; runpy.run_module('pip', run_name='__main__')"
-        run(script, "-c", pip, "install", "--quiet", "--no-index", "--no-deps", built)
+        run(
+            script,
+            "-c",
+            pip,
+            "install",
+            "--quiet",
+            "--no-index",
+            "--no-deps",
+            "--ignore-installed",
+            built,
+        )
 
     digest = hashlib.sha256(built.read_bytes()).hexdigest()
     return cached(f"emulated/{target.name}", (digest, root), create) / "bin/python"

@@ -75,8 +75,9 @@ struct tensor {
  * CPU's memory. `check_storage` also refuses a torch tensor whose storage has been shrunk. */
 bool armnorm_read_tensor(PyObject *object, struct tensor *tensor, bool check_storage);
 
-/* The same for a tensor that has been read in this call, so its values are known to be there. */
+/* These take a tensor that has been read in this call, so its values are known to be there. */
 bool armnorm_reread_tensor(PyObject *object, struct tensor *tensor);
+bool armnorm_tensor_address(PyObject *object, char **address);
 
 /* ---- The module's functions. Each is described where it is defined. ---- */
 

@@ -31,7 +31,7 @@ enum { CPU = 1, CUDA_HOST = 3, ROCM_HOST = 11 }; /* the last two are pinned memo
 
 /* A tensor's own __dlpack__ is Python code, and takes longer than a small norm. */
 static struct {
-    PyObject *base, *to_dlpack, *is_neg, *storage_offset, *untyped_storage, *nbytes;
+    PyObject *base, *to_dlpack, *data_ptr, *is_neg, *storage_offset, *untyped_storage, *nbytes;
 } torch;
 
 struct exporter {
@@ -58,6 +58,7 @@ static bool is_torch_type(PyObject *type) {
         PyObject *base = module ? attribute_or_null(module, "TensorBase") : NULL;
         if (!base) return false;
         torch.to_dlpack = attribute_or_null(module, "_to_dlpack");
+        torch.data_ptr = attribute_or_null(base, "data_ptr");
         torch.is_neg = attribute_or_null(base, "is_neg");
         torch.storage_offset = attribute_or_null(base, "storage_offset");
         torch.untyped_storage = attribute_or_null(base, "untyped_storage");
@@ -146,32 +147,65 @@ static size_t size_from(PyObject *result) {
     return size;
 }
 
-static bool fits_storage(PyObject *object, const struct tensor *tensor, size_t offset) {
-    size_t end = offset + tensor->type.bits / 8;
+/* In bytes. SIZE_MAX if torch does not say. */
+static size_t storage_offset(PyObject *object, const struct tensor *tensor) {
+    size_t elements = size_from(result_or_null(torch.storage_offset, object));
+    return elements == SIZE_MAX ? SIZE_MAX : elements * (tensor->type.bits / 8);
+}
+
+/* A slice of a freed, fake or distributed tensor has its offset from null as its address. Asking
+ * for the offset costs more than a small norm, so the answer is cached for the pair of tensor and
+ * address. Freeing a storage changes that address. */
+static bool has_memory(PyObject *object, const struct tensor *tensor) {
+    enum { CACHED = 509 }; /* a prime, so that aligned addresses reach every entry */
+    static struct checked {
+        const void *object, *data;
+    } cache[CACHED]; /* under the GIL */
+    struct checked *entry = &cache[(uintptr_t)object % CACHED];
+    if (entry->object == object && entry->data == tensor->data) return true;
+    size_t offset = storage_offset(object, tensor);
+    if (offset == SIZE_MAX || offset == (uintptr_t)tensor->data) return false;
+    *entry = (struct checked){object, tensor->data};
+    return true;
+}
+
+/* A storage that has been shrunk may end before its tensor does. */
+static bool fits_storage(PyObject *object, const struct tensor *tensor) {
+    size_t extent = tensor->type.bits / 8;
     for (int a = 0; a < tensor->rank; a++)
-        end += (size_t)((tensor->shape[a] - 1) * tensor->strides[a]);
+        extent += (size_t)((tensor->shape[a] - 1) * tensor->strides[a]);
     PyObject *storage = result_or_null(torch.untyped_storage, object);
     size_t size = size_from(storage ? result_or_null(torch.nbytes, storage) : NULL);
     Py_XDECREF(storage);
-    return size != SIZE_MAX && end <= size;
+    return size != SIZE_MAX && extent <= size && storage_offset(object, tensor) <= size - extent;
 }
 
-/* DLPack describes some torch tensors wrongly. A negated view's values are not those in its memory.
- * A slice of a freed, fake or distributed tensor has its offset from null as its address. */
 bool armnorm_read_tensor(PyObject *object, struct tensor *tensor, bool check_storage) {
     struct exporter exporter = exporter_of(object);
     if (!read_object(object, exporter, tensor)) return false;
     if (!exporter.is_torch || !tensor->data) return true;
+    /* A negated view's values are not those in its memory, and DLPack does not say so. */
     PyObject *negated = result_or_null(torch.is_neg, object);
     Py_XDECREF(negated);
-    size_t elements = size_from(result_or_null(torch.storage_offset, object));
-    size_t offset = elements * (tensor->type.bits / 8);
-    return negated == Py_False && elements != SIZE_MAX && (uintptr_t)tensor->data != offset &&
-           (!check_storage || fits_storage(object, tensor, offset));
+    return negated == Py_False && has_memory(object, tensor) &&
+           (!check_storage || fits_storage(object, tensor));
 }
 
 bool armnorm_reread_tensor(PyObject *object, struct tensor *tensor) {
     return read_object(object, exporter_of(object), tensor);
+}
+
+bool armnorm_tensor_address(PyObject *object, char **address) {
+    struct exporter exporter = exporter_of(object);
+    if (exporter.is_torch && !exporter.table) { /* a capsule would cost twice as much */
+        size_t number = size_from(result_or_null(torch.data_ptr, object));
+        *address = (char *)number;
+        return number != SIZE_MAX;
+    }
+    struct tensor tensor;
+    if (!read_object(object, exporter, &tensor)) return false;
+    *address = tensor.data;
+    return true;
 }
 
 /* ---- For Python ---- */

@@ -114,16 +114,9 @@ PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
 
 /* ---- bind ---- */
 
-static bool tensor_address(PyObject *object, char **address) {
-    struct tensor tensor;
-    if (!armnorm_reread_tensor(object, &tensor)) return false;
-    *address = tensor.data;
-    return true;
-}
-
 static inline bool find_address(PyObject *object, char **address) {
     const struct numpy_array *array = as_numpy(object);
-    if (!array && !is_real_scalar(object)) return tensor_address(object, address);
+    if (!array && !is_real_scalar(object)) return armnorm_tensor_address(object, address);
     *address = array ? array->data : (char *)(object + 1);
     return true;
 }

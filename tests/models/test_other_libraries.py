@@ -61,6 +61,7 @@ def slices_without_memory(tmp_path):
     for size in (0, 16):
         whole = torch.randn(64, 8)
         part = whole[32:]
+        armnorm.rms_norm(part)  # while it has memory
         whole.untyped_storage().resize_(size)
         yield part
     yield FakeTensorMode().from_tensor(torch.randn(64, 8))[32:]
@@ -80,6 +81,15 @@ def test_a_slice_of_a_tensor_without_memory(tmp_path):
         for name in ("x", "residual", "weight", "out", "sum_out"):
             with pytest.raises(TypeError, match=f"^{name} is a torch"):
                 armnorm.add_rms_norm(**{"x": x, "residual": x, "weight": x, name: part})
+
+
+def test_the_patch_sees_a_storage_freed_and_allocated_again():
+    """As sharded models treat their weights."""
+    whole = torch.randn(16)
+    part = whole[8:]
+    for size in (64, 0, 64, 0):
+        whole.untyped_storage().resize_(size)
+        assert bool(_native.patch_layout(None, None, part)) == bool(size)
 
 
 @pytest.mark.parametrize("name", ["out", "sum_out"])

@@ -19,8 +19,8 @@ _STORED = ROOT / "tests/stored/rewritten"
 _IN_CI = {
     ("native", "newest"): ".",
     ("native", "oldest"): ". -k not(piper)",
-    ("aarch64", "newest"): "test_operators.py test_conformance.py test_stored.py",
-    ("aarch64", "oldest"): "test_stored.py",
+    ("aarch64", "newest"): "test_operators.py test_standard_nodes.py test_conformance.py test_stored.py",
+    ("aarch64", "oldest"): "test_conformance.py test_stored.py",
 }
 
 

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from tools import compilers, emulate, library
 from tools.system import ROOT, Argument, cached, debian_root, output, program_in, run
@@ -15,6 +16,10 @@ from tools.targets import TARGETS, Target, host
 
 _QUIET = {"ORT_DISABLE_TELEMETRY": "1"}
 _STORED = ROOT / "tests/stored/rewritten"
+# The squares overflow, so only armnorm's kernel gives the norm of x here.
+_UNCHANGED = """<ir_version: 10, opset_import: ["": 17]> g (float[1,4,6] x) => (float[1,4,6] y)
+    <float huge = {2e37}, float[6] w = {1, 1, 1, 1, 1, 1}>
+    { h = Mul(x, huge) y = LayerNormalization(h, w) }"""
 # Emulated, loading a model takes most of the time, and the rewrite is the same Python everywhere.
 _IN_CI = {
     ("native", "newest"): ".",
@@ -70,9 +75,15 @@ def _run_c_example(where: str, target: Target, site: Path) -> None:
         if where != "native":
             root = emulate.sysroot(target)
             command = [emulate.qemu(target), "-cpu", target.cpu, *program_in(root, program)]
-        printed = output(*command, _STORED.with_suffix(".onnx"), operators, env=_QUIET)
-    wanted = np.load(_STORED.with_suffix(".npz"))["y"][0]
-    np.testing.assert_allclose(np.loadtxt(io.StringIO(printed)), wanted, 1e-5, 1e-5)
+        unchanged, stored = Path(name) / "unchanged.onnx", np.load(_STORED.with_suffix(".npz"))
+        onnx.save(onnx.parser.parse_model(_UNCHANGED), unchanged)
+        x = stored["x"][0]  # the example's own input
+        for model, wanted in (
+            (unchanged, (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)),
+            (_STORED.with_suffix(".onnx"), stored["y"][0]),
+        ):
+            printed = output(*command, model, operators, env=_QUIET)
+            np.testing.assert_allclose(np.loadtxt(io.StringIO(printed)), wanted, 1e-5, 1e-5)
 
 
 def main() -> None:

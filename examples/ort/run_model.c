@@ -1,4 +1,5 @@
-/* Runs a rewritten model from C. The one line that armnorm needs is RegisterCustomOpsLibrary_V2.
+/* Runs a model from C, unchanged or rewritten, whose input x and output y are 1x4x6. The one line
+ * that armnorm needs is RegisterCustomOpsLibrary_V2.
  *
  *     make lib
  *     cc -I ONNXRUNTIME/include examples/ort/run_model.c -L ONNXRUNTIME/lib -lonnxruntime

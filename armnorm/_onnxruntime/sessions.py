@@ -144,7 +144,8 @@ def _count(start: Callable[[], None]) -> Counter[str]:
 
 
 def served(session: Any) -> dict[str, int]:
-    """How many nodes of each operator armnorm runs in this session.
+    """How many nodes of each operator armnorm runs in this session. If `session` or `patch` did
+    not open it, or its providers have been set since, counting loads the model once more.
 
     >>> served(session("model.onnx"))
     {'LayerNormalization': 1}

@@ -12,7 +12,8 @@ OPERATORS = {f"{kind}Normalization" for kind in ("Layer", "RMS", "Lp", "Group", 
 def generate():
     from onnx.backend.test.loader import load_model_tests
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         cases = load_model_tests(kind="node")
     return [
         (

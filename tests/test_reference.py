@@ -1,6 +1,6 @@
 """The yardstick itself: it must pass what is right, and fail what is just wrong."""
 
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
@@ -14,7 +14,7 @@ def by_fractions(row):
     values = [Fraction(float(value)) for value in row]
     deviations = [value - sum(values) / len(values) for value in values]
     variance = sum(d * d for d in deviations) / len(values)
-    with localcontext(prec=40):
+    with localcontext(Context(prec=40)):
         squares = [d * d / (variance or 1) for d in deviations]
         sizes = [float((Decimal(s.numerator) / s.denominator).sqrt()) for s in squares]
     return [size if d > 0 else -size for size, d in zip(sizes, deviations, strict=True)]

@@ -45,7 +45,7 @@ include_directories(csrc csrc/include)
 
 # ---- The library, compiled once for both kinds ----
 
-set(layers core kernel arch runtime onnxruntime)
+set(layers arch runtime onnxruntime)
 list(TRANSFORM layers REPLACE ".+" "csrc/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 set(pool "${PROJECT_SOURCE_DIR}/csrc/runtime/pool.c")

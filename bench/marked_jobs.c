@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "armnorm.h"
-#include "kernel/elements-inl.h"
+#include "kernel/real-inl.h"
 
 enum { BEGIN = 0x7ACE01, END = 0x7ACE02, MOST_AXES = 4, ARRAYS = 8 };
 
@@ -25,7 +25,7 @@ static void read_array(struct armnorm_array *array, const struct armnorm_job *jo
     int type = (int)number();
     if (type < 0) return;
     double mean = number(), std = number();
-    size_t count = 1, size = element_size((enum element)type);
+    size_t count = 1, size = element_size((enum dtype)type);
     for (size_t axis = 0; axis < job->rank; axis++) {
         size_t step = (size_t)number();
         strides[axis] = (ptrdiff_t)(step * size);
@@ -33,7 +33,7 @@ static void read_array(struct armnorm_array *array, const struct armnorm_job *jo
     }
     char *data = malloc(count * size);
     for (size_t i = 0; i < count; i++)
-        write_element((enum element)type, data + i * size, (real)(mean + std * normal()));
+        write_element((enum dtype)type, data + i * size, (real)(mean + std * normal()));
     *array = (struct armnorm_array){data, type, strides};
 }
 

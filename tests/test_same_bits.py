@@ -106,9 +106,10 @@ def test_statistics_do_not_depend_on_the_batch(dtype):
             assert_same_bits(together, np.concatenate(parts))
 
 
-@pytest.mark.parametrize("shape", [(700, 400), (2, 200_001), (1, 400_000)], ids=str)
+@pytest.mark.parametrize("shape", [(1700, 400), (2, 340_001), (1, 680_000)], ids=str)
 @pytest.mark.parametrize("order", "CF")
 def test_thread_count(shape, order):
+    """A job gets a thread for each 2**17 elements, so these get all five."""
     x = np.asarray(normal(shape, mean=np.arange(shape[0])[:, None] % 3 * 9), order=order)
     given = parameters(shape[1])
     for operation in OPERATIONS:
@@ -145,6 +146,24 @@ def test_thread_count_in_statistics_and_pictures():
         ])  # fmt: skip
     for a, b in zip(*results, strict=True):
         assert_same_bits(a, b)
+
+
+@pytest.mark.parametrize(
+    "type_name", ["float16", pytest.param("bfloat16", marks=pytest.mark.needs("ml_dtypes"))]
+)
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 3), 1), ((1, 12), 1), ((1, 100), 1), ((40, 40), 0)]
+)
+def test_a_16_bit_result_is_the_float32_one_rounded_whatever_the_parameters(type_name, shape, axis):
+    """A weight that float32 cannot hold has the row computed in double. These biases are just over
+    a tie of the 16-bit type, and float32 rounds them onto it."""
+    half = float_type(type_name)
+    tie = 1 + 2.0 ** -(11 if type_name == "float16" else 8)
+    x, weight, bias = normal(shape), np.full(shape[axis], 1e-60), np.full(shape[axis], tie + 2**-40)
+    wide = armnorm.layer_norm(x, weight, bias, axis=axis)
+    narrow = armnorm.layer_norm(x, weight, bias, axis=axis, out=np.empty(shape, half))
+    assert (wide == tie).all()
+    assert_same_bits(narrow, wide.astype(half))
 
 
 def test_the_c_entry_points_are_the_code_that_python_runs():

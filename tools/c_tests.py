@@ -67,10 +67,8 @@ def main() -> None:
             printed = output(*runner, folder / "tests/c" / program)
             print(f"{name} {program}: {printed}", end="", flush=True)
         if name in _WITH_NEWER_INSTRUCTIONS:
-            printed = output(
-                *runner, "-cpu", "max", folder / "tests/c/pieces"
-            )  # the last -cpu wins
-            print(f"{name} pieces, on the newest core: {printed}", end="", flush=True)
+            printed = output(*runner, "-cpu", "max", folder / "tests/c/tiles")  # the last -cpu wins
+            print(f"{name} tiles, on the newest core: {printed}", end="", flush=True)
 
 
 if __name__ == "__main__":

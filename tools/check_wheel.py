@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -23,8 +23,13 @@ EXPORTS = {*DECLARED, "RegisterCustomOps", "PyInit__kernels"}
 LARGEST_PAGE = 64 << 10  # ARM kernels use pages of 4, 16 or 64K
 
 
+def interface(exported: Iterable[str]) -> set[str]:
+    """Without the matrix kernels, whose names are there for profilers and tests."""
+    return {name for name in exported if not name.endswith(("_row_neon", "_row_scalar"))}
+
+
 def _exports(found: set[str]) -> Iterator[str]:
-    if found != EXPORTS:
+    if interface(found) != EXPORTS:
         yield f"it exports {sorted(found)}, not {sorted(EXPORTS)}"
 
 

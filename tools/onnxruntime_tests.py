@@ -24,7 +24,10 @@ _UNCHANGED = """<ir_version: 10, opset_import: ["": 17]> g (float[1,4,6] x) => (
 _IN_CI = {
     ("native", "newest"): ".",
     ("native", "oldest"): ". -k not(piper)",
-    ("aarch64", "newest"): "test_operators.py test_standard_nodes.py test_conformance.py test_stored.py",
+    (
+        "aarch64",
+        "newest",
+    ): "test_operators.py test_standard_nodes.py test_conformance.py test_stored.py",
     ("aarch64", "oldest"): "test_conformance.py test_stored.py",
 }
 

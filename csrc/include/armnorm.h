@@ -6,6 +6,9 @@
  *
  *     |y - (z*w + b)| <= 32 e (|w| (|z| + rms(z) + t) + |b| + t) + half an ulp of y.
  *
+ * With an activation or a gate the bound has 48 in place of 32, and NaN stays NaN. A gate after the
+ * norm counts as part of w, for gates from -80 up.
+ *
  * The mean is within 32 e (|mean| + std) and the other statistics within 64 e, relatively; a value
  * beyond its type's range is Inf. This assumes the default floating-point mode, which is never
  * changed. On 32-bit ARM's NEON, subnormals may count as zero.
@@ -59,7 +62,17 @@ enum armnorm_operation {
     ARMNORM_MAX_NORM,   /* x / max(max(|x|), eps) */
 };
 
-/* An input may have any type, and integers in x are computed in double. y and total have float
+/* Applied to u = z * weight + bias in the compute type, before the one rounding to y's type. */
+enum armnorm_activation {
+    ARMNORM_NO_ACTIVATION,
+    ARMNORM_RELU,      /* max(u, 0) */
+    ARMNORM_SILU,      /* u / (1 + exp(-u)) */
+    ARMNORM_GELU,      /* u * (1 + erf(u / sqrt(2))) / 2 */
+    ARMNORM_GELU_TANH, /* u * (1 + tanh(sqrt(2 / pi) * (u + 0.044715 * u^3))) / 2 */
+};
+
+/* An input may have any type; integers in x or a gate are rounded to double. The compute type is
+ * double if what is normalised, a gate or y is double, and else float. y and total have float
  * types, and the statistics FLOAT32 or FLOAT64. y may also be INT8 or UINT8: the float32 result is
  * rounded, ties to even, and saturates; NaN gives 0. */
 enum armnorm_type {
@@ -131,6 +144,14 @@ struct armnorm_job {
 
     double weight_offset; /* added to each weight first, in the compute type: 1 for Gemma */
     const struct armnorm_threads *threads; /* NULL keeps the job on the calling thread */
+
+    int activation __attribute__((aligned(8))); /* past the padding of a job that ends above */
+
+    /* A gate has x's shape, and y may be the gate itself. With norm_before_gate, y is the norm of x
+     * times silu(gate). Without, it is the norm of x * silu(gate), a product in the compute type.
+     * A job with a gate has neither a residual nor an activation. */
+    int norm_before_gate;
+    struct armnorm_array gate;
 };
 
 enum armnorm_status {
@@ -147,7 +168,7 @@ enum armnorm_status {
 
 /* Runs a job. Unless it returns ARMNORM_OK, nothing has been written. The bits of the result do not
  * depend on the threads. It may allocate scratch space: up to 16 MB, or a few rows if those are
- * longer and cannot be read or written where they lie. */
+ * longer, and they or their parameters must be copied or converted. */
 ARMNORM_API enum armnorm_status armnorm_run(const struct armnorm_job *job);
 
 /* A sentence that names the cause. It is never NULL, and is not to be freed. */

@@ -1,144 +1,143 @@
-/* Cuts a batch of rows into what a backend's apply_rows takes: rows whose x is reals or of y's
- * type, with a parameter to each element or one to the row, and perhaps only whole vectors.
+/* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
+ * of y's type, no epilogue, a row that is one part, and on some backends whole vectors only.
  *
- * Needs what specialised-inl.h lists. */
+ * Needs what dispatch-inl.h lists. */
 #pragma once
 
-#include "kernel/passes-inl.h"
+#include "kernel/dispatch-inl.h"
 
-/* Rows go through each pass in batches, which spreads the cost of a call and of a square root. */
-enum { BATCH_ROWS = 64 };
-
-/* The form that applies a piece. A missing parameter that is UNIFORM costs no memory, so the rare
- * forms borrow the fullest one. Subtracting a centre of 0 changes no bit. */
-INLINE unsigned apply_form(const struct piece *piece, unsigned extra) {
-    unsigned form = extra | (piece->operation == LAYER_NORM ? CENTRED : 0) |
-                    (piece->weight.data ? WEIGHTED : 0) | (piece->bias.data ? BIASED : 0);
-    if (!(form & AFFINE)) return form & SHIFTED ? form | UNIFORM | AFFINE : form;
-    if (piece->channels) return form | UNIFORM | (form == WEIGHTED ? 0 : CENTRED | AFFINE);
-    return form == BIASED ? CENTRED | BIASED : form;
-}
+enum {
+    BATCH_ROWS = 64,               /* the most that a tile has here */
+    BUFFERED = 8192 / sizeof(real) /* elements: they stay in L1 beside their x and y */
+};
 
 /* Each row's last vector ends where the row does. It is computed first, since y may be x. */
-PASS void apply_ragged(const struct call *call, const struct piece *piece, unsigned form,
-                       struct ledger ledger) {
-    real ends[BATCH_ROWS][LANES];
-    struct piece part;
-    size_t size = element_size(piece->y.type), start = piece->length - LANES;
-    take_columns(&part, piece, start, LANES);
-    part.y = (struct array){(char *)ends, piece->y.type, sizeof *ends};
-    part.beyond_cache = false;
-    run_apply(call, &part, form, ledger);
+NOINLINE void apply_with_tails(unsigned flags, const struct tile *tile, struct statistics s) {
+    real tails[BATCH_ROWS][LANES];
+    struct tile part;
+    size_t size = element_size(tile->y.type), start = tile->length - LANES;
+    slice_columns(&part, tile, start, LANES);
+    part.y = (struct array){(char *)tails, tile->y.type, sizeof *tails};
+    run_apply(flags, &part, s);
 
-    part = *piece;
-    part.length -= part.length % LANES;
-    run_apply(call, &part, form, ledger);
+    slice_columns(&part, tile, 0, tile->length / LANES * LANES);
+    run_apply(flags, &part, s);
 
-    char *y = piece->y.data + start * size;
+    char *y = tile->y.data + start * size;
     for (size_t row = 0; row < part.rows; row++, y += part.y.stride)
-        EACH(power, 4)
-            if (size == 1u << power && size <= sizeof(real)) memcpy(y, ends[row], LANES << power);
+        UNROLL(power, 4)
+            if (size == 1u << power && size <= sizeof(real)) memcpy(y, tails[row], LANES << power);
 }
 
-INLINE bool fits_apply_rows(size_t length) {
-    return APPLIES_RAGGED ? length >= LANES : length % LANES == 0;
-}
-
-INLINE void apply_typed(const struct call *call, const struct piece *piece, unsigned form,
-                        struct ledger ledger) {
-    if (fits_apply_rows(piece->length))
-        run_apply(call, piece, form, ledger);
-    else if (!APPLIES_RAGGED && piece->length > LANES)
-        apply_ragged(call, piece, form, ledger);
+INLINE void apply_directly(unsigned flags, const struct tile *tile, struct statistics s) {
+    size_t length = tile->length;
+    if ((APPLIES_TAILS ? length >= LANES : length % LANES == 0) || flags & IN_COLUMNS)
+        run_apply(flags, tile, s);
+    else if (!APPLIES_TAILS && length > LANES)
+        apply_with_tails(flags, tile, s);
     else
-        apply_any_rows(piece, form, ledger);
+        general_apply_each_row(flags, tile->x.type, tile->y.type, tile, s);
 }
 
-/* Widens x a tile at a time, so that the types do not multiply. */
-PASS void apply_widened(const struct call *call, const struct piece *piece, unsigned form,
-                        struct ledger ledger) {
-    enum { TILE = 2048 };
-    real tile[TILE];
-    if (!IS_SPECIALISED(piece->x.type)) return apply_any_rows(piece, form, ledger);
-    size_t width = piece->rows * piece->length <= TILE ? TILE : TILE / piece->rows / STEP * STEP;
-    for (size_t column = 0; column < piece->length; column += width) {
-        struct piece part;
-        take_columns(&part, piece, column, smaller(piece->length - column, width));
-        struct array widened = in_buffer(tile, part.length);
-        call->passes[part.x.type]->widen(&part.x, &widened, part.rows, part.length);
-        part.x = widened;
-        apply_typed(call, &part, form, ledger);
+/* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
+NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
+    real buffer[BUFFERED];
+    bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
+    bool in_y = tile->y.type == REAL && !tile->gate.data; /* which y may be */
+    size_t width = tile->length, most = in_y && !widens ? 2 * BUFFERED : BUFFERED;
+    if (tile->rows * width > most) width = most / tile->rows / LANES * LANES;
+    for (size_t column = 0; column < tile->length; column += width) {
+        struct tile part;
+        slice_columns(&part, tile, column, smaller(tile->length - column, width));
+        struct array y = part.y;
+        if (widens) to_buffer(&part, &part.x, buffer);
+        if (epilogue && !in_y) part.y = in_buffer(buffer, part.length);
+        if (epilogue) part.beyond_cache = false;
+        apply_directly(flags, &part, flags & IN_COLUMNS ? from_row(s, column) : s);
+        part.x = part.y, part.y = y;
+        if (epilogue) run_map(&part);
     }
 }
 
-/* For a piece with at most one channel. */
-INLINE void apply_plainly(const struct call *call, const struct piece *piece, unsigned form,
-                          struct ledger ledger) {
-    assert(piece->rows <= BATCH_ROWS);
-    if (piece->x.type == piece->y.type || piece->x.type == REAL)
-        apply_typed(call, piece, form, ledger);
+/* For a tile whose rows are one part each, or for some lines in columns. */
+INLINE void apply_tile(unsigned flags, const struct tile *tile, struct statistics s) {
+    assert(tile->rows <= BATCH_ROWS);
+    bool direct = tile->x.type == tile->y.type || tile->x.type == REAL;
+    if (direct && !has_epilogue(tile))
+        apply_directly(flags, tile, s);
     else
-        apply_widened(call, piece, form, ledger);
+        apply_in_stages(flags, tile, s);
 }
 
-INLINE void repeat_entry(struct ledger to, size_t count, enum entry kind, struct ledger from) {
-    vec value = splat(*entries(from, kind));
+/* ---- Rows of several parts, such as the channels of a group ---- */
+
+INLINE void repeat(struct statistics to, size_t count, enum statistic which, real value) {
     for (size_t i = 0; i < count; i += LANES)
-        store_vec(REAL, (char *)(entries(to, kind) + i), value);
+        store_vec(REAL, (char *)(statistic(to, which) + i), splat(value));
 }
 
-/* Columns `from` to `to` of each row. Its channels become rows that have the same statistics. */
-PASS void apply_channels(const struct call *call, const struct piece *piece, size_t from, size_t to,
-                         unsigned form, struct ledger ledger) {
-    real room[ENTRIES][BATCH_ROWS];
-    struct ledger repeated = {*room, BATCH_ROWS};
-    size_t run = piece->length / piece->channels, most = smaller(piece->channels, BATCH_ROWS);
-    size_t x_size = element_size(piece->x.type), y_size = element_size(piece->y.type);
-    size_t first_channel = from / run, last_channel = to / run;
-    struct piece runs = *piece;
-    runs.x.stride = (ptrdiff_t)(run * x_size), runs.y.stride = (ptrdiff_t)(run * y_size);
-    runs.weight.stride = runs.bias.stride = sizeof(real);
+INLINE void place(struct array *part, const struct array *whole, size_t row, size_t index) {
+    if (whole->data) part->data = row_at(whole, row) + index * element_size(whole->type);
+}
 
-    for (size_t row = 0; row < piece->rows; row++) {
-        if (form & SCALED) repeat_entry(repeated, most, SCALE, from_row(ledger, row));
-        if (form & SHIFTED) repeat_entry(repeated, most, SHIFT, from_row(ledger, row));
-        repeat_entry(repeated, most, CENTRE, from_row(ledger, row));
-        repeat_entry(repeated, most, FACTOR, from_row(ledger, row));
-        for (size_t channel = first_channel, column = from; column < to; channel += runs.rows) {
-            runs.length = smaller((channel + 1) * run, to) - column;
-            runs.rows = runs.length == run ? smaller(last_channel - channel, most) : 1;
-            runs.x.data = line_at(&piece->x, row) + column * x_size;
-            runs.y.data = line_at(&piece->y, row) + column * y_size;
-            if (runs.weight.data)
-                runs.weight.data = line_at(&piece->weight, row) + channel * sizeof(real);
-            if (runs.bias.data)
-                runs.bias.data = line_at(&piece->bias, row) + channel * sizeof(real);
-            apply_plainly(call, &runs, form, repeated);
-            column += runs.rows * runs.length;
+/* Points `part` at a row's columns from `column` on, which lie in its part number `number`. */
+INLINE void place_part(struct tile *part, const struct tile *tile, size_t row, size_t column,
+                       size_t number, size_t size) {
+    size_t parameter = tile->uniform ? number : column - number * size;
+    place(&part->x, &tile->x, row, column), place(&part->y, &tile->y, row, column);
+    place(&part->gate, &tile->gate, row, column);
+    place(&part->weight, &tile->weight, row, parameter);
+    place(&part->bias, &tile->bias, row, parameter);
+}
+
+/* Columns `from` to `to` of each row. Its parts become rows that have the same statistics. */
+NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct statistics s,
+                               size_t from, size_t to) {
+    real room[STATISTICS_OF_ROW][BATCH_ROWS];
+    struct statistics repeated = {*room, BATCH_ROWS};
+    size_t size = tile->length / tile->parts, most = smaller(tile->parts, BATCH_ROWS);
+    size_t first = from / size, last = to / size;
+    struct tile parts = *tile;
+    parts.x.stride = (ptrdiff_t)(size * element_size(tile->x.type));
+    parts.y.stride = (ptrdiff_t)(size * element_size(tile->y.type));
+    parts.gate.stride = (ptrdiff_t)(size * element_size(tile->gate.type));
+    parts.weight.stride = parts.bias.stride = tile->uniform ? sizeof(real) : 0;
+
+    for (size_t row = 0; row < tile->rows; row++) {
+        if (flags & SCALED) repeat(repeated, most, SCALE, statistic(s, SCALE)[row]);
+        if (flags & SHIFTED) repeat(repeated, most, SHIFT, statistic(s, SHIFT)[row]);
+        repeat(repeated, most, CENTRE, statistic(s, CENTRE)[row]);
+        repeat(repeated, most, RSTD, statistic(s, RSTD)[row]);
+        for (size_t number = first, column = from; column < to; number += parts.rows) {
+            parts.length = smaller((number + 1) * size, to) - column;
+            parts.rows = parts.length == size ? smaller(last - number, most) : 1;
+            place_part(&parts, tile, row, column, number, size);
+            apply_tile(flags, &parts, repeated);
+            column += parts.rows * parts.length;
         }
     }
 }
 
-/* The other way round takes fewer calls where there are more rows than channels. */
-PASS void apply_channel_by_channel(const struct call *call, const struct piece *piece,
-                                   unsigned form, struct ledger ledger) {
-    size_t run = piece->length / piece->channels;
-    struct piece part;
-    take_columns(&part, piece, 0, run);
-    for (size_t channel = 0; channel < piece->channels; channel++) {
-        apply_plainly(call, &part, form, ledger);
-        skip_elements(&part.x, run), skip_elements(&part.y, run), skip_parameters(&part, 1);
+/* The other way round takes fewer calls where there are more rows than parts. */
+NOINLINE void apply_part_by_part(unsigned flags, const struct tile *tile, struct statistics s) {
+    struct tile part = *tile;
+    part.length /= tile->parts;
+    for (size_t number = 0; number < tile->parts; number++) {
+        place_part(&part, tile, 0, number * part.length, number, part.length);
+        apply_tile(flags, &part, s);
     }
 }
 
-INLINE bool has_channels(const struct piece *piece) {
-    return piece->channels > 1 && has_parameters(piece);
-}
-
-/* Called by each thread after its last apply. */
-INLINE void finish_streaming(const struct piece *piece) {
-#ifdef HAS_STREAMING
-    if (piece->beyond_cache) fence_streams();
-#endif
-    (void)piece;
+/* The flags that apply a tile in rows. A missing parameter that is UNIFORM costs no memory, so the
+ * rare cases borrow the fullest variant. Subtracting a centre of 0 changes no bit. */
+INLINE unsigned apply_flags(const struct tile *tile, unsigned from_fallback) {
+    unsigned flags = from_fallback | (tile->operation == LAYER_NORM ? CENTRED : 0) |
+                     (tile->weight.data ? WEIGHTED : 0) | (tile->bias.data ? BIASED : 0);
+    if (!(flags & AFFINE))
+        flags |= flags & SHIFTED ? UNIFORM | AFFINE : 0;
+    else if (tile->uniform)
+        flags |= UNIFORM | (flags == WEIGHTED ? 0 : CENTRED | AFFINE);
+    else if (flags == BIASED)
+        flags |= CENTRED;
+    return flags | APPLIES;
 }

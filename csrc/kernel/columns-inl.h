@@ -1,135 +1,141 @@
-/* The algorithm for rows that lie side by side, as in channels-first layer norm, channels-last
- * group norm and axis=0. Nothing is transposed. It has rows-inl.h's stages, with the whole strip
- * as its batch, and a step between the passes' lanes and the rows that they belong to.
+/* The general kernel for rows that lie side by side, as in channels-first layer norm, channels-last
+ * group norm and axis=0. Nothing is transposed. It has rows-inl.h's stages, with the whole tile, a
+ * strip of lanes, as its batch. Between them it goes from lanes to the rows that those belong to.
  *
- * Needs what specialised-inl.h lists. */
+ * Needs what dispatch-inl.h lists. */
 #pragma once
 
-#include "kernel/passes-inl.h"
-#include "kernel/settle-inl.h"
+#include "kernel/apply-inl.h"
+#include "kernel/fallback-inl.h"
 
 enum {
-    SUM_LINES = 16,        /* in a sweep: few enough streams for a hardware prefetcher */
+    SUM_LINES = 16,        /* at a time: few enough streams for a hardware prefetcher */
     APPLY_LINES = 8,       /* as many streams again, half of them written */
     LARGE_STRIP = 1 << 20, /* elements */
     FOLD = 32, /* lines that count as one when a line is too short to fill the vectors */
-    /* An odd number of cache lines, so that a lane's entries do not compete for one set. */
+    /* An odd number of cache lines, so that a lane's statistics do not compete for one set. */
     PITCH = STRIP_LANES + CACHE_LINE / sizeof(real),
 };
 
 struct strip {
-    const struct call *call;
-    const struct piece *piece;
-    size_t group;       /* adjacent lanes that belong to one row */
+    struct tile tile;   /* whose x becomes the total, once the residual is added */
     size_t lanes, fold; /* in a line, and lines taken as one */
     size_t lines, segments, segment_lines;
-    unsigned form; /* of the pass in hand */
+    unsigned flags; /* of the microkernel in hand */
     real weight[PITCH], bias[PITCH];
-    real by_lane[ENTRIES][PITCH], by_row[ENTRIES][PITCH]; /* the second only if they differ */
-    struct {
-        real lost[SUMS][PITCH], sums[SUMS][PITCH]; /* the first segment's sums are in by_lane */
-    } parts[MAX_SEGMENTS];
+    real by_row[STATISTICS_OF_ROW][PITCH];                 /* only if a row has several lanes */
+    real by_lane[MAX_SEGMENTS][STATISTICS_OF_LANE][PITCH]; /* the first ends with the totals */
 };
 
-INLINE struct ledger lane_ledger(struct strip *strip) {
-    return (struct ledger){*strip->by_lane, PITCH};
+INLINE struct statistics of_segment(struct strip *strip, size_t segment) {
+    return (struct statistics){*strip->by_lane[segment], PITCH};
 }
 
-INLINE struct ledger row_ledger(struct strip *strip) {
-    return (struct ledger){strip->group == 1 ? *strip->by_lane : *strip->by_row, PITCH};
+INLINE struct statistics of_rows(struct strip *strip) {
+    return (struct statistics){strip->tile.group == 1 ? **strip->by_lane : *strip->by_row, PITCH};
 }
 
-/* ---- The passes, over a segment of the lines ---- */
-
-INLINE struct sweep sweep_of(struct strip *strip, size_t segment) {
-    return (struct sweep){
-        .x = strip->piece->x,
-        .y = strip->piece->y,
-        .ledger = lane_ledger(strip),
-        .lost = {*strip->parts[segment].lost, PITCH},
-        .sums = {segment ? *strip->parts[segment].sums : *strip->by_lane, PITCH},
-        .weight = strip->weight,
-        .bias = strip->bias,
-    };
-}
-
-/* Moves a sweep to line `from`, and returns how many of the strip's lines it covers. */
-INLINE size_t place_sweep(struct sweep *sweep, const struct strip *strip, size_t from, size_t to,
-                          size_t most) {
-    const struct piece *piece = strip->piece;
-    size_t fold = smaller(strip->fold, to - from); /* the last folded line may be short */
-    sweep->x.data = line_at(&piece->x, from);
-    sweep->y.data = line_at(&piece->y, from);
-    sweep->x.stride = (ptrdiff_t)fold * piece->x.stride;
-    sweep->y.stride = (ptrdiff_t)fold * piece->y.stride;
-    sweep->lanes = fold * strip->lanes;
-    sweep->lines = smaller((to - from) / fold, most);
-    return sweep->lines * fold;
-}
+/* ---- The microkernels, over a segment of the lines ---- */
 
 INLINE size_t segment_start(const struct strip *strip, size_t segment) {
     return smaller(segment * strip->segment_lines, strip->lines);
 }
 
-PASS void sum_strip_segment(void *context, size_t segment, size_t seat) {
-    struct strip *strip = context;
-    struct sweep sweep = sweep_of(strip, segment);
-    size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    assert(to - from >= strip->fold); /* so that the first sweep sets every lane */
-    for (sweep.first = true; from < to; sweep.first = false) {
-        from += place_sweep(&sweep, strip, from, to, SUM_LINES);
-        run_sweep_sums(strip->call, &sweep, strip->form);
-    }
-    (void)seat;
+INLINE void place_line(struct array *line, const struct array *array, size_t from, size_t fold) {
+    if (array->data)
+        line->data = row_at(array, from), line->stride = (ptrdiff_t)fold * array->stride;
 }
 
-PASS void apply_strip_segment(void *context, size_t segment, size_t seat) {
+/* Makes `lines` up to `most` folded lines from line `from` on. Returns the line after them. */
+INLINE size_t take_lines(struct tile *lines, const struct strip *strip, size_t from, size_t to,
+                         size_t most) {
+    const struct tile *tile = &strip->tile;
+    size_t fold = smaller(strip->fold, to - from); /* the last folded line may be short */
+    place_line(&lines->x, &tile->x, from, fold), place_line(&lines->y, &tile->y, from, fold);
+    place_line(&lines->residual, &tile->residual, from, fold);
+    place_line(&lines->total, &tile->total, from, fold);
+    place_line(&lines->gate, &tile->gate, from, fold);
+    lines->length = fold * strip->lanes;
+    lines->rows = smaller(fold == 1 ? to - from : (to - from) / fold, most);
+    return from + lines->rows * fold;
+}
+
+NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
-    struct sweep sweep = sweep_of(strip, segment);
+    struct tile lines = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    static const real ones[APPLY_LINES] = {[0 ... APPLY_LINES - 1] = 1};
-    static const real zeros[APPLY_LINES] = {[0 ... APPLY_LINES - 1] = -0.0};
-    const unaligned_real *weight = (void *)strip->piece->weight.data;
-    const unaligned_real *bias = (void *)strip->piece->bias.data;
-    /* A large strip comes from memory, which is fastest in its own order: a wide line at a time. */
-    size_t most = APPLY_LINES;
-    if (strip->lines * strip->lanes > LARGE_STRIP)
-        most = smaller(most, divide_up(256, strip->fold * strip->lanes));
-    while (from < to) {
-        size_t covered = place_sweep(&sweep, strip, from, to, most);
-        if (strip->form & UNIFORM) {
-            sweep.weight = weight ? weight + from : ones;
-            sweep.bias = bias ? bias + from : zeros;
-        }
-        run_sweep_apply(strip->call, &sweep, strip->form);
-        from += covered;
+    assert(to - from >= strip->fold); /* so that the first lines set every lane */
+    for (lines.accumulates = false; from < to; lines.accumulates = true) {
+        from = take_lines(&lines, strip, from, to, SUM_LINES);
+        lines.x.type = strip->tile.x.type;
+        if (lines.residual.data) run_add(&lines), lines.x = lines.total;
+        run_sums(strip->flags, &lines, of_segment(strip, segment));
     }
-    (void)seat;
+    (void)worker;
+}
+
+/* A parameter of these lines, as reals. `by_lane` has it if all lines share it, or it is missing.
+ */
+INLINE void take_parameter(struct tile *lines, enum role role, const struct strip *strip,
+                           size_t from, real *by_lane, real *buffer) {
+    static const real ones[] = {[0 ... APPLY_LINES - 1] = 1},
+                      zeros[] = {[0 ... APPLY_LINES - 1] = -0.0};
+    const struct array *given = &strip->tile.arrays[role];
+    struct array *own = &lines->arrays[role];
+    if (strip->flags & UNIFORM) {
+        own->data = given->data ? given->data + from * sizeof(real)
+                                : (char *)(role == WEIGHT ? ones : zeros);
+    } else if (!given->stride) {
+        *own = (struct array){(char *)by_lane, REAL, 0};
+    } else {
+        *own = (struct array){row_at(given, from), given->type, given->stride};
+        if (given->type != REAL) to_buffer(lines, own, buffer);
+    }
+}
+
+NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
+    struct strip *strip = context;
+    struct tile lines = strip->tile;
+    real weights[STRIP_LANES], biases[STRIP_LANES];
+    size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
+    size_t most = APPLY_LINES, width = strip->fold * strip->lanes;
+    /* A large strip comes from memory, which is fastest in its own order: a wide line at a time. */
+    if (strip->lines * strip->lanes > LARGE_STRIP) most = smaller(most, divide_up(256, width));
+    if (strip->flags & PER_ELEMENT) most = smaller(most, STRIP_LANES / width);
+    lines.uniform = strip->flags & UNIFORM;
+    for (size_t next; from < to; from = next) {
+        next = take_lines(&lines, strip, from, to, most);
+        take_parameter(&lines, WEIGHT, strip, from, strip->weight, weights);
+        take_parameter(&lines, BIAS, strip, from, strip->bias, biases);
+        apply_tile(strip->flags, &lines, of_segment(strip, 0));
+    }
+    (void)worker;
 }
 
 /* ---- Between lanes and rows ---- */
 
-INLINE void merge_step(size_t lane, size_t width, enum entry sum, const struct sweep *into,
+INLINE void merge_step(size_t lane, size_t width, enum statistic sum, struct statistics into,
                        const real *part) {
     step terms;
-    load_reals(part, lane, width, terms);
-    add_to_lanes(lane, width, sum, into, terms);
+    load(REAL, part, lane, width, terms);
+    add_to_lanes(lane, width, sum, into, true, terms);
 }
 
 /* First the segments and the folded lines add up lane by lane, and then a row's lanes. */
-PASS void gather_sum(struct strip *strip, enum entry sum) {
-    size_t lanes = strip->lanes, group = strip->group, fold = strip->fold;
-    const struct sweep into = sweep_of(strip, 0);
+NOINLINE void gather_sum(struct strip *strip, enum statistic sum) {
+    size_t lanes = strip->lanes, group = strip->tile.group, fold = strip->fold;
     for (size_t i = 1; i < strip->segments * fold; i++) {
-        const real *part = entries(sweep_of(strip, i / fold).sums, sum) + i % fold * lanes;
-        IN_STEPS(lanes, merge_step, sum, &into, part);
+        const real *part = strip->by_lane[i / fold][sum] + i % fold * lanes;
+        IN_STEPS(lanes, merge_step, sum, of_segment(strip, 0), part);
     }
-    const real *by_lane = strip->by_lane[sum];
-    for (size_t row = 0; group > 1 && row < strip->piece->rows; row++) {
+    const real *by_lane = strip->by_lane[0][sum];
+    for (size_t row = 0; group > 1 && row < strip->tile.rows; row++) {
         real total = *by_lane++, lost = 0;
-        for (size_t k = 1; k < group; k++) add_part(sum, &total, &lost, *by_lane++);
+        for (size_t k = 1; k < group; k++) add_partial(sum, &total, &lost, *by_lane++);
         strip->by_row[sum][row] = total;
     }
+    for (size_t row = strip->tile.rows; row % ROW_LANES; row++)
+        statistic(of_rows(strip), sum)[row] = padding(sum);
 }
 
 /* Repeats the values of a line's lanes for each line that is folded after it. */
@@ -138,87 +144,89 @@ INLINE void unfold(const struct strip *strip, real *by_lane) {
         memcpy(by_lane + line * strip->lanes, by_lane, strip->lanes * sizeof(real));
 }
 
-PASS void spread_entry(struct strip *strip, enum entry kind) {
-    real *by_lane = strip->by_lane[kind];
-    for (size_t row = 0; strip->group > 1 && row < strip->piece->rows; row++)
-        for (size_t k = 0; k < strip->group; k++) *by_lane++ = strip->by_row[kind][row];
-    unfold(strip, strip->by_lane[kind]);
+/* From the rows to their lanes. While summing, each segment reads a copy of its own. */
+NOINLINE void spread(struct strip *strip, enum statistic which) {
+    real *first = strip->by_lane[0][which], *by_lane = first;
+    for (size_t row = 0, group = strip->tile.group; group > 1 && row < strip->tile.rows; row++)
+        for (size_t k = 0; k < group; k++) *by_lane++ = strip->by_row[which][row];
+    unfold(strip, first);
+    for (size_t segment = 1; !(strip->flags & APPLIES) && segment < strip->segments; segment++)
+        memcpy(strip->by_lane[segment][which], first, strip->fold * strip->lanes * sizeof(real));
 }
 
-INLINE void run_pass(struct strip *strip, turn_function *pass, unsigned form) {
-    if (form & SCALED) spread_entry(strip, SCALE);
-    if (form & CENTRED) spread_entry(strip, CENTRE);
-    if (form & SHIFTED) spread_entry(strip, SHIFT);
-    strip->form = form;
-    share_loop(strip->call->team, pass, strip, strip->segments);
+INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned flags) {
+    strip->flags = (flags | IN_COLUMNS) & ~ZERO_TEST;
+    if (flags & SCALED) spread(strip, SCALE);
+    if (flags & CENTRED) spread(strip, CENTRE);
+    if (flags & SHIFTED) spread(strip, SHIFT);
+    if (flags & APPLIES) spread(strip, RSTD);
+    parallel_for(strip->tile.team, run, strip, strip->segments);
 }
 
-/* ---- The algorithm ---- */
+/* ---- The stages ---- */
 
-PASS void sum_strip(const struct doubts *doubts, unsigned form) {
-    struct strip *strip = (struct strip *)doubts->context;
-    run_pass(strip, sum_strip_segment, form);
-    for (enum entry s = LINEAR; s < SUMS; s++) {
-        if (!(form & 1 << s)) continue;
-        gather_sum(strip, s);
-        for (size_t row = strip->piece->rows; row % ROW_LANES; row++)
-            entries(doubts->ledger, s)[row] = padding(s);
+NOINLINE void sum_strip(const struct fallback *fallback, unsigned flags) {
+    struct strip *strip = fallback->context;
+    run_on_segments(strip, sum_segment, flags);
+    for (enum statistic sum = SUM; sum < SUMS; sum++)
+        if (flags & 1 << sum) gather_sum(strip, sum);
+}
+
+INLINE void lay_out(struct strip *strip, const struct tile *tile) {
+    strip->tile = *tile;
+    size_t lanes = strip->lanes = tile->rows * tile->group;
+    size_t lines = strip->lines = tile->length / tile->group;
+    assert(lanes <= STRIP_LANES);
+
+    bool folds = lanes < STRIP_LANES / FOLD && lines >= 4 * FOLD && !tile->uniform &&
+                 shares_parameters(tile);
+    for (enum role role = X; folds && role < ROLES; role++)
+        if (BIT(role) & VALUES && tile->arrays[role].data)
+            folds = is_dense(&tile->arrays[role], lanes);
+    size_t fold = strip->fold = folds ? FOLD : 1;
+    /* Rounding the segments up may leave the last one less than a folded line. */
+    strip->segments = count_segments(lines * lanes) + 1;
+    do strip->segment_lines = divide_up(lines, --strip->segments * fold) * fold;
+    while (lines < (strip->segments - 1) * strip->segment_lines + fold);
+
+    if (tile->uniform || !has_parameters(tile)) return;
+    for (size_t lane = 0; lane < lanes; lane++) {
+        if (!tile->weight.stride) strip->weight[lane] = weight_at(tile, 0, lane);
+        if (!tile->bias.stride) strip->bias[lane] = bias_at(tile, 0, lane);
     }
+    if (fold > 1) unfold(strip, strip->weight), unfold(strip, strip->bias);
 }
 
-/* A trusted row's centre is this already. */
-PASS void take_means(const struct doubts *doubts) {
-    real per_element = 1 / (real)doubts->piece->length;
-    EACH_GROUP(row, doubts) {
-        struct ledger group = from_row(doubts->ledger, row);
-        write_entry(group, CENTRE, read_entry(group, LINEAR) * per_element);
+/* Among many very short rows some would fail the first check by chance, so all go without it. */
+INLINE unsigned recentre_all(const struct fallback *fallback, real per_element) {
+    EACH_ROW_VECTOR(row, fallback) {
+        struct statistics own = from_row(fallback->statistics, row);
+        set(own, CENTRE, get(own, SUM) * per_element);
+        set(own, SHIFT, (row_vec){0}), set(own, RSTD, (row_vec){0}),
+            set(own, ACCURATE, (row_vec){0});
     }
+    return recentre_rows(fallback);
 }
 
-INLINE void lay_out_strip(struct strip *strip, const struct call *call, const struct piece *piece) {
-    strip->call = call;
-    strip->piece = piece;
-    strip->group = larger(piece->channels, 1);
-    strip->lanes = piece->rows * strip->group;
-    strip->lines = piece->length / strip->group;
-    assert(strip->lanes <= STRIP_LANES && !piece->residual.data);
+NOINLINE void normalize_columns(const struct tile *given, void *scratch) {
+    enum { SHORT_COLUMN = 20 };
+    struct strip *strip = scratch;
+    struct tile *tile = &strip->tile;
+    lay_out(strip, given);
+    struct fallback fallback = {tile, of_rows(strip), sum_strip, strip};
+    real per_element = 1 / (real)tile->length;
+    unsigned flags = tile->operation == LAYER_NORM ? APPLIES | CENTRED : APPLIES;
 
-    bool dense = is_dense(&piece->x, strip->lanes) && is_dense(&piece->y, strip->lanes);
-    bool parameters_by_line = !piece->channels && has_parameters(piece);
-    bool narrow = strip->lanes < STRIP_LANES / FOLD && strip->lines >= 4 * FOLD;
-    strip->fold = narrow && dense && !parameters_by_line ? FOLD : 1;
-    strip->segments = count_segments(strip->lines * strip->lanes);
-    strip->segment_lines = divide_up(strip->lines, strip->segments * strip->fold) * strip->fold;
-    /* Rounding the segments up may have left the last one less than a folded line. */
-    while (strip->lines < (strip->segments - 1) * strip->segment_lines + strip->fold) {
-        strip->segments--;
-        strip->segment_lines = divide_up(strip->lines, strip->segments * strip->fold) * strip->fold;
-    }
+    sum_strip(&fallback, first_sums(tile->operation));
+    if (tile->residual.data) tile->x = tile->total, tile->residual.data = tile->total.data = NULL;
+    if (tile->operation == LAYER_NORM && tile->length <= SHORT_COLUMN)
+        flags |= recentre_all(&fallback, per_element);
+    else if (!check_rows(tile, fallback.statistics, per_element))
+        flags |= fall_back(&fallback);
 
-    if (!piece->channels || !has_parameters(piece)) return;
-    for (size_t lane = 0; lane < strip->lanes; lane++) {
-        strip->weight[lane] = weight_at(piece, 0, lane);
-        strip->bias[lane] = bias_at(piece, 0, lane);
-    }
-    unfold(strip, strip->weight);
-    unfold(strip, strip->bias);
-}
-
-PASS void normalize_strip(const struct call *call, const struct piece *piece, struct strip *strip) {
-    enum { SHORT_COLUMN = 20 }; /* among many such rows, some would fail the first look by chance */
-    lay_out_strip(strip, call, piece);
-    struct doubts doubts = {piece, row_ledger(strip), sum_strip, take_means, strip};
-    real per_element = 1 / (real)piece->length;
-    unsigned form = piece->operation == LAYER_NORM ? CENTRED : 0;
-
-    sum_strip(&doubts, first_sums(piece->operation));
-    if (piece->operation == LAYER_NORM && piece->length <= SHORT_COLUMN)
-        form |= settle_unjudged(&doubts);
-    else if (!judge_rows(piece, doubts.ledger, per_element))
-        form |= settle(&doubts);
-
-    if (has_parameters(piece) || form & SHIFTED)
-        form |= CENTRED | AFFINE | (piece->channels && has_parameters(piece) ? 0 : UNIFORM);
-    spread_entry(strip, FACTOR);
-    run_pass(strip, apply_strip_segment, form);
+    if (has_parameters(tile) && !tile->uniform)
+        flags |= CENTRED | AFFINE | (shares_parameters(tile) ? 0 : PER_ELEMENT);
+    else if (has_parameters(tile) || flags & SHIFTED)
+        flags |= CENTRED | AFFINE | UNIFORM;
+    run_on_segments(strip, apply_segment, flags);
 }

@@ -1,56 +1,60 @@
-/* The passes that need no statistics: adding a residual, and converting.
+/* The microkernel that needs no statistics. With ADDS it writes total = x + residual. Without, it
+ * writes x to y: converted, activated or gated.
  *
- * Needs the primitives that vector-inl.h lists. */
+ * Needs what activation-inl.h lists and, if HAS_FLOAT16_ADD is defined, add_float16_step(x,
+ * residual, total). */
 #pragma once
 
-#include "kernel/parts-inl.h"
-#include "kernel/vector-inl.h"
+#include "kernel/activation-inl.h"
+#include "kernel/statistics-inl.h"
 
-struct addition {
-    enum element x_type, residual_type, total_type;
-    const char *x, *residual;
-    char *total;
+struct operands {
+    struct array x, other, result; /* the other is the residual or the gate */
 };
 
-INLINE void add_step(size_t column, size_t width, const struct addition *at) {
-    step sum, addend;
-    load(at->x_type, at->x, column, width, sum);
-    load(at->residual_type, at->residual, column, width, addend);
-    EACH_VECTOR(k) sum[k] += addend[k];
-    store(at->total_type, at->total, column, width, sum);
-}
-
-/* Rows without gaps are taken as one, so that short ones still fill the vectors. */
-#define ADD_ROWS(piece, x_type, residual_type, total_type, body)                     \
-    do {                                                                             \
-        size_t rows = (piece)->rows, length = (piece)->length;                       \
-        if (is_dense(&(piece)->x, length) && is_dense(&(piece)->residual, length) && \
-            is_dense(&(piece)->total, length))                                       \
-            length *= rows, rows = 1;                                                \
-        for (size_t row = 0; row < rows; row++) {                                    \
-            struct addition at = {x_type,                                            \
-                                  residual_type,                                     \
-                                  total_type,                                        \
-                                  line_at(&(piece)->x, row),                         \
-                                  line_at(&(piece)->residual, row),                  \
-                                  line_at(&(piece)->total, row)};                    \
-            IN_STEPS(length, body, &at);                                             \
-        }                                                                            \
-    } while (0)
-
-INLINE void convert_step(size_t column, size_t width, enum element from_type, const char *from,
-                         enum element to_type, char *to) {
-    step v;
-    load(from_type, from, column, width, v);
-    store(to_type, to, column, width, v);
-}
-
-INLINE void convert_rows(enum element from_type, const struct array *from, enum element to_type,
-                         const struct array *to, size_t rows, size_t length) {
-    if (is_dense(from, length) && is_dense(to, length)) length *= rows, rows = 1;
-    for (size_t row = 0; row < rows; row++) {
-        const char *source = line_at(from, row);
-        char *target = line_at(to, row);
-        IN_STEPS(length, convert_step, from_type, source, to_type, target);
+INLINE void map_step(size_t column, size_t width, unsigned flags, const struct operands *at) {
+#ifdef HAS_FLOAT16_ADD
+    if (flags == (ELEMENTWISE | ADDS | ALIKE) && at->x.type == FLOAT16 && width == STEP)
+        return add_float16_step(at->x.data + 2 * column, at->other.data + 2 * column,
+                                at->result.data + 2 * column);
+#endif
+    step v, other;
+    if (flags & GATED) {
+        load(at->other.type, at->other.data, column, width, other);
+        activate(ARMNORM_SILU, width, other);
+        load(at->x.type, at->x.data, column, width, v);
+        EACH_VECTOR(k) v[k] *= other[k];
+    } else if (flags & ADDS) {
+        load(at->x.type, at->x.data, column, width, v);
+        load(at->other.type, at->other.data, column, width, other);
+        EACH_VECTOR(k) v[k] += other[k];
+    } else {
+        load(at->x.type, at->x.data, column, width, v);
+        if (flags / ACTIVATION) activate(flags / ACTIVATION, width, v);
     }
+    if (REAL == FLOAT64 && flags & VIA_FLOAT32)
+        EACH_VECTOR(k)
+            UNROLL(lane, LANES) v[k][lane] = (float)v[k][lane];
+    store(at->result.type, at->result.data, column, width, v);
+}
+
+MICROKERNEL(map_elements) {
+    struct operands at = {tile->x, flags & ADDS ? tile->residual : tile->gate,
+                          flags & ADDS ? tile->total : tile->y};
+    at.x.type = x_type, at.result.type = y_type;
+    if (flags & ALIKE) at.other.type = y_type;
+    bool has_other = flags & (ADDS | GATED);
+
+    /* Rows without gaps are taken as one, so that short ones still fill the vectors. */
+    size_t rows = tile->rows, length = tile->length;
+    if (is_dense(&at.x, length) && is_dense(&at.result, length) &&
+        (!has_other || is_dense(&at.other, length)))
+        length *= rows, rows = 1;
+    for (size_t row = 0; row < rows; row++) {
+        struct operands own = at;
+        own.x.data = row_at(&at.x, row), own.result.data = row_at(&at.result, row);
+        if (has_other) own.other.data = row_at(&at.other, row);
+        IN_STEPS(length, map_step, flags, &own);
+    }
+    (void)statistics;
 }

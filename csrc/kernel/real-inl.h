@@ -1,38 +1,20 @@
-/* The compute type, `real`, and the habits of every template here.
+/* The compute type, `real`, and one element of any type at any address, in portable C.
  *
- * Needs nothing. A backend may first define REAL_IS_DOUBLE; TARGET, as an attribute, for more than
- * the baseline instructions; and LEAN as true, to be smaller at some cost in speed. */
+ * A backend may first define REAL_IS_DOUBLE; LEAN as true, to be smaller at some cost in speed;
+ * and FROM_FLOAT16 and TO_FLOAT16, if it has instructions for those. */
 #pragma once
 
 #include <assert.h>
-#include <stdint.h>
 #include <string.h>
 
-#include "core/backend.h"
+#include "kernel/matrix.h"
+#include "kernel/tile.h"
 
-#ifndef TARGET
-#define TARGET
-#endif
 #ifndef LEAN
 #define LEAN false
 #endif
 
-/* Constant arguments of an INLINE function specialise it; a PASS is compiled once, and called.
- * Under a sanitizer gcc takes minutes over the specialised copies, so there they are left out. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define INLINE TARGET static inline
-#define UNROLLED
-#else
-#define INLINE TARGET static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-#define PASS TARGET static __attribute__((noinline, unused))
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-
-/* A loop with a constant count that must leave no trace, so that its arrays live in registers. */
-#define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
-
-/* Mean squares between TINY and VAST lost nothing that matters to underflow or overflow.
+/* A mean square between TINY and VAST has lost nothing to underflow or overflow.
  * MAX_SCALE is the largest power of two whose reciprocal is normal too. */
 #ifdef REAL_IS_DOUBLE
 typedef double real;
@@ -45,18 +27,127 @@ typedef int64_t real_bits;
 typedef float real;
 typedef int32_t real_bits;
 #define REAL FLOAT32
-#define TINY 0x1p-80f
-#define VAST 0x1p120f
+#define TINY FLOAT_TINY
+#define VAST FLOAT_VAST
 #define MAX_SCALE 0x1p126f
 #endif
 
-/* One statistic of several rows, a lane to a row, so that they share a square root and a divide. */
+/* One statistic of several rows, a row to a lane, so that they share a square root and a divide. */
 typedef real row_vec __attribute__((vector_size(16)));
 typedef real_bits row_mask __attribute__((vector_size(16)));
 enum { ROW_LANES = sizeof(row_vec) / sizeof(real) };
 
+INLINE row_vec choose(row_mask first, row_vec a, row_vec b) {
+    return (row_vec)((first & (row_mask)a) | (~first & (row_mask)b));
+}
+
 /* For an instruction set with no vector square root. Left as a loop, it would go through memory. */
 INLINE row_vec square_roots_lane_by_lane(row_vec v) {
-    EACH(lane, ROW_LANES) v[lane] = (real)__builtin_sqrt(v[lane]);
+    UNROLL(lane, ROW_LANES) v[lane] = (real)__builtin_sqrt(v[lane]);
     return v;
+}
+
+/* ---- Elements ---- */
+
+typedef uint16_t unaligned_half UNALIGNED;
+typedef float unaligned_float UNALIGNED;
+typedef real unaligned_real UNALIGNED;
+
+#define BIT_CAST(to, from, value) \
+    ((union {                     \
+         from given;              \
+         to wanted;               \
+     }){.given = (value)}         \
+         .wanted)
+
+INLINE uint32_t bits_of(float value) { return BIT_CAST(uint32_t, float, value); }
+INLINE float float_of(uint32_t bits) { return BIT_CAST(float, uint32_t, bits); }
+
+#if defined(FROM_FLOAT16)
+INLINE float from_float16(uint16_t half) { return FROM_FLOAT16(half); }
+INLINE uint16_t to_float16(float value) { return TO_FLOAT16(value); }
+#elif defined(__aarch64__)
+INLINE float from_float16(uint16_t half) { return BIT_CAST(__fp16, uint16_t, half); }
+INLINE uint16_t to_float16(float value) { return BIT_CAST(uint16_t, __fp16, (__fp16)value); }
+#else
+enum { FLOAT16_REBIAS = (127 - 15) << 23 };
+
+/* Out of line: copied into every microkernel, these two would be a third of the library. */
+NOINLINE float from_float16(uint16_t half) {
+    uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fff;
+    if (magnitude < 0x0400) return float_of(sign | bits_of((float)magnitude * 0x1p-24f));
+    uint32_t exponent = magnitude < 0x7c00 ? FLOAT16_REBIAS : 2 * FLOAT16_REBIAS; /* Inf, NaN */
+    return float_of(sign | ((magnitude << 13) + exponent));
+}
+
+NOINLINE uint16_t to_float16(float value) {
+    uint32_t sign = bits_of(value) >> 16 & 0x8000, magnitude = bits_of(value) & 0x7fffffff;
+    if (value != value) return sign | 0x7e00;
+    if (magnitude >= bits_of(65520.0f)) return sign | 0x7c00;
+    /* Floats just above 0.5 are spaced as float16's subnormals are, so the addition rounds. */
+    if (magnitude < bits_of(0x1p-14f))
+        return sign | (bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f));
+    return sign | (magnitude - FLOAT16_REBIAS + 0xfff + (magnitude >> 13 & 1)) >> 13;
+}
+#endif
+
+INLINE float from_bfloat16(uint16_t half) { return float_of((uint32_t)half << 16); }
+
+INLINE uint16_t to_bfloat16(float value) {
+    uint32_t bits = bits_of(value);
+    return (value != value ? bits | 1 << 22 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/* Rounding to odd on the way to a 16-bit type makes the two roundings act as one. */
+INLINE float round_to_odd(real value) {
+    float nearest = (float)value;
+    if (REAL == FLOAT32 || nearest == value) return nearest;
+    return float_of((bits_of(nearest) - (__builtin_fabs(nearest) > __builtin_fabs(value))) | 1);
+}
+
+/* Floats just above 1.5 * 2^23 are the integers, so the addition rounds. */
+INLINE char to_byte(float value, float lowest, float highest) {
+    value = value != value ? 0 : value < lowest ? lowest : value > highest ? highest : value;
+    return (char)bits_of(value + 0x1.8p23f);
+}
+
+INLINE real read_element(enum dtype type, const char *from) {
+    if (type == REAL) return *(const unaligned_real *)from;
+    if (type == FLOAT32) return *(const unaligned_float *)from;
+    uint16_t half = *(const unaligned_half *)from;
+    return type == FLOAT16 ? from_float16(half) : from_bfloat16(half);
+}
+
+INLINE void write_element(enum dtype type, char *to, real value) {
+    if (type == REAL)
+        *(unaligned_real *)to = value;
+    else if (type == FLOAT32)
+        *(unaligned_float *)to = (float)value;
+    else if (type == INT8)
+        *to = to_byte((float)value, INT8_MIN, INT8_MAX);
+    else if (type == UINT8)
+        *to = to_byte((float)value, 0, UINT8_MAX);
+    else if (type == FLOAT16)
+        *(unaligned_half *)to = to_float16(round_to_odd(value));
+    else
+        *(unaligned_half *)to = to_bfloat16(round_to_odd(value));
+}
+
+/* The greater of two magnitudes. Their bits are in the same order, with NaN above all. */
+INLINE real greater(real a, real b) {
+    return BIT_CAST(real_bits, real, a) > BIT_CAST(real_bits, real, b) ? a : b;
+}
+
+/* A row's parameter number `index`, or what stands for a missing one. Adding -0 changes no bit. */
+INLINE real weight_at(const struct tile *tile, size_t row, size_t index) {
+    return tile->weight.data ? ((const unaligned_real *)row_at(&tile->weight, row))[index] : 1;
+}
+
+INLINE real bias_at(const struct tile *tile, size_t row, size_t index) {
+    return tile->bias.data ? ((const unaligned_real *)row_at(&tile->bias, row))[index] : -(real)0;
+}
+
+/* Rows of reals, one after the other in a buffer. */
+INLINE struct array in_buffer(real *buffer, size_t length) {
+    return (struct array){(char *)buffer, REAL, (ptrdiff_t)(length * sizeof(real))};
 }

@@ -1,110 +1,182 @@
-/* The algorithm for rows whose elements are adjacent, a batch at a time:
+/* The general kernel for a tile in rows. A batch at a time:
  *
- *     sum  ->  judge  ->  settle the rows that are in doubt, if any  ->  apply
+ *     sum  ->  check the accuracy  ->  fall back, for the rows that fail  ->  apply
  *
- * Each row is judged alone and summed in an order that its length fixes, and every form of apply
- * that fits a row gives it the same bits. So they do not depend on the rows around it.
+ * Each row is checked alone and summed in an order that its length fixes, and every variant of
+ * apply gives it the same bits. So they do not depend on the rows around it.
  *
- * Needs what specialised-inl.h lists. */
+ * Needs what dispatch-inl.h lists. */
 #pragma once
 
-#include "kernel/hunches-inl.h"
+#include "kernel/apply-inl.h"
+#include "kernel/fallback-inl.h"
 
-PASS enum hunch settle_and_apply(const struct call *call, const struct piece *batch,
-                                 struct ledger ledger) {
-    unsigned extra = settle(DOUBTS_OF(call, batch, ledger));
-    apply_batch(call, batch, apply_form(batch, extra), ledger);
-    return hunch_from(batch, ledger);
+/* Each thread calls this after its last apply. */
+INLINE void finish_streaming(const struct tile *tile) {
+#ifdef HAS_STREAMING
+    if (tile->beyond_cache) fence_streams();
+#endif
+    (void)tile;
+}
+
+/* ---- A row so long that threads may share it, a segment to a task ---- */
+
+struct long_row {
+    unsigned flags; /* of sums or apply, or ELEMENTWISE to add the residual */
+    const struct tile *tile;
+    struct statistics statistics;
+    real sums[MAX_SEGMENTS][STATISTICS_OF_ROW];
+};
+
+NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
+    struct long_row *row = context;
+    size_t all = row->tile->length, length = divide_up(all, count_segments(all) * BLOCK) * BLOCK;
+    size_t from = segment * length, to = smaller(from + length, all);
+    struct tile part;
+    slice_columns(&part, row->tile, from, to - from);
+    /* The microkernels prefetch a stride ahead, and what comes next here is more of this row. */
+    part.x.stride = part.residual.stride = 4096;
+
+    if (row->flags & ELEMENTWISE) {
+        run_add(&part);
+    } else if (row->flags & APPLIES) {
+        if (part.parts > 1)
+            apply_row_by_row(row->flags, row->tile, row->statistics, from, to);
+        else
+            apply_tile(row->flags, &part, row->statistics);
+        finish_streaming(&part);
+    } else {
+        real *own = row->sums[segment];
+        if (row->flags & SCALED) own[SCALE] = *statistic(row->statistics, SCALE);
+        if (row->flags & CENTRED) own[CENTRE] = *statistic(row->statistics, CENTRE);
+        run_sums(row->flags, &part, (struct statistics){own, 1});
+    }
+    (void)worker;
+}
+
+NOINLINE void run_segments(unsigned flags, const struct tile *tile, struct statistics statistics) {
+    struct long_row row = {flags, tile, statistics, {{0}}};
+    size_t segments = count_segments(tile->length);
+    assert(tile->rows == 1);
+    parallel_for(tile->team, run_segment, &row, segments);
+    for (enum statistic s = SUM; s < SUMS; s++) {
+        real lost = 0;
+        for (size_t i = 1; i < segments; i++)
+            add_partial(s, &row.sums[0][s], &lost, row.sums[i][s]);
+        if (flags & 1 << s) *statistic(statistics, s) = row.sums[0][s];
+    }
+}
+
+/* ---- One batch ---- */
+
+INLINE void sum_batch(unsigned flags, const struct tile *batch, struct statistics s) {
+    if (UNLIKELY(batch->length >= LONG_ROW)) return run_segments(flags, batch, s);
+    run_sums(flags, batch, s);
+}
+
+INLINE void apply_batch(unsigned flags, const struct tile *batch, struct statistics s) {
+    if (UNLIKELY(batch->length >= LONG_ROW))
+        run_segments(flags, batch, s);
+    else if (batch->parts <= 1)
+        apply_tile(flags, batch, s);
+    else if (batch->parts < batch->rows)
+        apply_part_by_part(flags, batch, s);
+    else
+        apply_row_by_row(flags, batch, s, 0, batch->length);
+}
+
+/* Sums each run of rows that are not accurate. */
+NOINLINE void sum_rows_again(const struct fallback *fallback, unsigned flags) {
+    const struct tile *batch = fallback->tile;
+    struct statistics s = fallback->statistics;
+    for (size_t row = 0, end = 0; end < batch->rows; row = ++end) {
+        while (end < batch->rows && !is_accurate(s, end)) end++;
+        if (end == row) continue;
+        struct tile run;
+        bool whole = end - row == batch->rows;
+        if (!whole) slice_rows(&run, batch, row, end - row);
+        sum_batch(flags, whole ? batch : &run, from_row(s, row));
+    }
 }
 
 /* `how` has the first sums' ADDS and KEEPS. What they keep in the total is x from then on. */
-PASS enum hunch normalize_batch(const struct call *call, struct piece *batch, unsigned how) {
-    real room[ENTRIES][BATCH_ROWS], per_element = 1 / (real)batch->length;
-    struct ledger ledger = {*room, BATCH_ROWS};
-    if (batch->rows % ROW_LANES) pad_sums(ledger, batch->rows);
-    sum_batch(call, batch, first_sums(batch->operation) | how, ledger);
+NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
+    real room[STATISTICS_OF_ROW][BATCH_ROWS], per_element = 1 / (real)batch->length;
+    struct statistics s = {*room, BATCH_ROWS};
+    if (batch->rows % ROW_LANES)
+        UNROLL(sum, SUMS)
+            set(from_row(s, batch->rows / ROW_LANES * ROW_LANES), sum, in_all_rows(padding(sum)));
+    sum_batch(first_sums(batch->operation) | how, batch, s);
     if (how & KEEPS) batch->x = batch->total;
-    if (UNLIKELY(!judge_rows(batch, ledger, per_element)))
-        return settle_and_apply(call, batch, ledger);
-    apply_batch(call, batch, apply_form(batch, 0), ledger);
-    return NO_HUNCH;
+    unsigned flags = 0;
+    if (UNLIKELY(!check_rows(batch, s, per_element)))
+        flags = fall_back(&(struct fallback){batch, s, sum_rows_again, NULL});
+    apply_batch(apply_flags(batch, flags), batch, s);
 }
 
-/* For a row that a kernel for short rows has refused. */
-PASS void normalize_carefully(const struct call *call, const struct piece *piece, size_t row) {
-    real room[ENTRIES] = {0};
-    struct ledger ledger = {room, 1};
-    struct piece alone;
-    take_rows(&alone, piece, row, 1);
-    unsigned extra = settle_carefully(DOUBTS_OF(call, &alone, ledger));
-    apply_any_rows(&alone, apply_form(&alone, extra), ledger);
-}
-
-/* ---- Batches whose first sums do more than read x ---- */
+/* ---- What comes before the sums ---- */
 
 enum { KEPT_ELEMENTS = 4096 };
 
-INLINE bool keeps_x(const struct call *call, const struct piece *batch) {
-    enum element type = batch->x.type;
-    return IS_KEPT(type) && batch->rows * batch->length <= KEPT_ELEMENTS &&
-           (type != batch->y.type || !call->passes[type]->widens_fast);
+INLINE bool keeps_x(const struct tile *batch) {
+    return KEEPS_FLOAT16 && batch->x.type == FLOAT16 &&
+           batch->rows * batch->length <= KEPT_ELEMENTS &&
+           (batch->y.type != FLOAT16 || !HAS_NEWER(FLOAT16));
 }
 
-PASS enum hunch keep_and_normalize(const struct call *call, struct piece *batch) {
+NOINLINE void keep_and_normalize(struct tile *batch) {
     real kept[KEPT_ELEMENTS];
     struct array total = batch->total;
     batch->total = in_buffer(kept, batch->length);
-    enum hunch hunch = normalize_batch(call, batch, KEEPS);
+    normalize_batch(batch, KEEPS);
     batch->total = total;
-    return hunch;
 }
 
-INLINE bool adds_while_summing(const struct piece *batch) {
+INLINE bool adds_while_summing(const struct tile *batch) {
     return batch->residual.type == REAL && batch->total.type == REAL &&
            batch->length % LANES == 0 &&
            (batch->operation == LAYER_NORM || batch->operation == RMS_NORM);
 }
 
 /* This may leave the batch's x changed. */
-INLINE enum hunch add_and_normalize(const struct call *call, struct piece *batch,
-                                    enum hunch hunch) {
+INLINE void add_and_normalize(struct tile *batch) {
     if (batch->residual.data) {
-        if (adds_while_summing(batch)) return normalize_batch(call, batch, ADDS | KEEPS);
+        if (adds_while_summing(batch)) return normalize_batch(batch, ADDS | KEEPS);
         if (batch->length >= LONG_ROW)
-            share_segments(add_segment, call, batch, 0, (struct ledger){0});
+            run_segments(ELEMENTWISE, batch, (struct statistics){0});
         else
-            run_add(call, batch);
+            run_add(batch);
         batch->x = batch->total;
     }
-    if (UNLIKELY(hunch) && follow_hunch(call, batch, hunch)) return hunch;
-    return keeps_x(call, batch) ? keep_and_normalize(call, batch) : normalize_batch(call, batch, 0);
+    if (keeps_x(batch)) return keep_and_normalize(batch);
+    normalize_batch(batch, 0);
 }
 
-/* ---- A whole piece ---- */
+/* ---- A whole tile ---- */
 
-/* A batch should still be in L1 when it is applied. Four longer rows are taken together all the
- * same while they fit L2, as reading the parameters once for the four saves as much as that loses.
- */
-INLINE size_t rows_per_batch(const struct piece *piece) {
+/* A batch spreads the cost of the calls and the square root, and should still be in L1 when it is
+ * applied. Four longer rows are taken together all the same while they fit L2, as reading the
+ * parameters once for the four saves as much as that loses. */
+INLINE size_t rows_per_batch(const struct tile *tile) {
     enum { L1_ELEMENTS = 8192 / sizeof(real), L2_ELEMENTS = 16 * L1_ELEMENTS };
-    size_t length = piece->length, rows = 4, elements = L1_ELEMENTS;
+    size_t length = tile->length, rows = 4, elements = L1_ELEMENTS;
     if (length > L2_ELEMENTS / 4) return 1;
-    if (piece->beyond_cache) {
-        rows = GROUP_ROWS;
-        elements = PREFETCHED_BYTES / element_size(piece->x.type);
+    if (tile->beyond_cache) {
+        rows = ROWS_TOGETHER;
+        elements = PREFETCHED_BYTES / element_size(tile->x.type);
     }
     while (rows < BATCH_ROWS && 2 * rows * length <= elements) rows *= 2;
     return rows;
 }
 
-PASS void normalize_batches(const struct call *call, const struct piece *piece, enum hunch hunch) {
-    struct piece batch = *piece;
-    size_t left = piece->rows, most = rows_per_batch(piece);
+INLINE void normalize_batches(const struct tile *tile) {
+    struct tile batch = *tile;
+    size_t left = tile->rows, most = rows_per_batch(tile);
     for (;; skip_rows(&batch, most)) {
-        batch.rows = smaller(left, most);
         struct array x = batch.x;
-        hunch = add_and_normalize(call, &batch, hunch);
+        batch.rows = smaller(left, most);
+        add_and_normalize(&batch);
         batch.x = x;
-        if (!(left -= batch.rows)) return;
+        if (!(left -= batch.rows)) return finish_streaming(tile);
     }
 }

@@ -1,4 +1,4 @@
-/* Moving a step of adjacent elements, of any type, between memory and vectors of reals.
+/* Loads and stores of a step, which is four vectors of adjacent elements of any type.
  *
  * Needs an instruction set's primitives:
  *
@@ -14,22 +14,19 @@
  */
 #pragma once
 
-#include "kernel/elements-inl.h"
+#include "kernel/real-inl.h"
 
 enum {
     LANES = sizeof(vec) / sizeof(real),
-    UNROLL = 4, /* independent vectors in a step: enough to cover the latency of a multiply-add */
-    STEP = UNROLL * LANES,
-    /* A lane's rounding error grows with the terms it takes. With 32, a row built to hurt uses
-     * half of the contract's bound; with 128 it breaks it. */
-    BLOCK = 32 * STEP,
-    CACHE_LINE = 64,
+    STEP_VECTORS = 4, /* enough to cover the latency of a multiply-add */
+    STEP = STEP_VECTORS * LANES,
+    BLOCK = BLOCK_TERMS * STEP,
 };
 
 /* A step's `width` is STEP, LANES or 1, and always a constant. The narrower two use only the first
  * vector, and a single element fills all its lanes. */
-typedef vec step[UNROLL];
-#define EACH_VECTOR(k) EACH(k, (width + LANES - 1) / LANES)
+typedef vec step[STEP_VECTORS];
+#define EACH_VECTOR(k) UNROLL(k, (width + LANES - 1) / LANES)
 
 /* Covers `length` columns with body(column, width, ...), in the widest steps that fit. */
 #define IN_VECTORS(length, body, ...)                                                  \
@@ -44,10 +41,10 @@ typedef vec step[UNROLL];
         for (; column < (length); column++) body(column, 1, __VA_ARGS__); \
     } while (0)
 
-/* The types that get passes of their own. The others share one that tests the type as it goes. */
+/* The types that get microkernels of their own. The others share one that tests the type. */
 #define IS_SPECIALISED(type) ((type) == REAL || (REAL == FLOAT32 && CONVERTS(type)))
 
-PASS void read_elements(enum element type, const char *from, real *to, size_t count) {
+NOINLINE void read_elements(enum dtype type, const char *from, real *to, size_t count) {
     if (type == BFLOAT16) /* so cheap that testing the type would be most of the work */
         for (size_t i = 0; i < count; i++) to[i] = read_element(BFLOAT16, from + i * 2);
     else
@@ -55,7 +52,7 @@ PASS void read_elements(enum element type, const char *from, real *to, size_t co
             to[i] = read_element(type, from + i * element_size(type));
 }
 
-PASS void write_elements(enum element type, char *to, const real *from, size_t count) {
+NOINLINE void write_elements(enum dtype type, char *to, const real *from, size_t count) {
     if (type == BFLOAT16)
         for (size_t i = 0; i < count; i++) write_element(BFLOAT16, to + i * 2, from[i]);
     else
@@ -63,14 +60,14 @@ PASS void write_elements(enum element type, char *to, const real *from, size_t c
             write_element(type, to + i * element_size(type), from[i]);
 }
 
-INLINE void load_vectors(enum element type, const char *from, size_t width, step v) {
+INLINE void load_vectors(enum dtype type, const char *from, size_t width, step v) {
 #ifdef HAS_WHOLE_STEPS
     if (width == STEP) return load_whole_step(type, from, v);
 #endif
     EACH_VECTOR(k) v[k] = load_vec(type, from + k * LANES * element_size(type));
 }
 
-INLINE void store_vectors(enum element type, char *to, size_t width, const step v) {
+INLINE void store_vectors(enum dtype type, char *to, size_t width, const step v) {
 #ifdef HAS_WHOLE_STEPS
     if (width == STEP) return store_whole_step(type, to, v);
 #endif
@@ -82,7 +79,7 @@ INLINE void store_vectors(enum element type, char *to, size_t width, const step 
 #define IF_CONVERTS(constant, move, ...) \
     if (type == constant && CONVERTS(constant)) return move(constant, __VA_ARGS__)
 
-INLINE void load(enum element type, const void *row, size_t column, size_t width, step v) {
+INLINE void load(enum dtype type, const void *row, size_t column, size_t width, step v) {
     const char *from = (const char *)row + column * element_size(type);
     if (width == 1) {
         v[0] = splat(read_element(type, from));
@@ -98,7 +95,7 @@ INLINE void load(enum element type, const void *row, size_t column, size_t width
     load_vectors(REAL, (const char *)reals, width, v);
 }
 
-INLINE void store(enum element type, void *row, size_t column, size_t width, const step v) {
+INLINE void store(enum dtype type, void *row, size_t column, size_t width, const step v) {
     char *to = (char *)row + column * element_size(type);
     if (width == 1) return write_element(type, to, first_lane(v[0]));
     IF_CONVERTS(REAL, store_vectors, to, width, v);
@@ -113,21 +110,8 @@ INLINE void store(enum element type, void *row, size_t column, size_t width, con
     write_elements(type, to, reals, width);
 }
 
-/* The same two for an array of reals. */
-INLINE void load_reals(const void *row, size_t column, size_t width, step v) {
-    const char *from = (const char *)row + column * sizeof(real);
-    if (width == 1)
-        v[0] = splat(*(const unaligned_real *)from);
-    else
-        load_vectors(REAL, from, width, v);
-}
-
-INLINE void store_reals(void *row, size_t column, size_t width, const step v) {
-    char *to = (char *)row + column * sizeof(real);
-    if (width == 1)
-        *(unaligned_real *)to = first_lane(v[0]);
-    else
-        store_vectors(REAL, to, width, v);
+INLINE void fill(step v, real value) {
+    UNROLL(k, STEP_VECTORS) v[k] = splat(value);
 }
 
 /* A row that is not whole vectors is summed with one more, which ends where the row does.

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "core/backend.h"
+#include "runtime/backend.h"
 #include "python/binding.h"
 
 int armnorm_add_array_functions(uintptr_t module) {
@@ -39,4 +39,6 @@ const char *armnorm_backend_name(size_t index) {
 
 const char *armnorm_current_backend_name(void) { return armnorm_current_backend()->name; }
 
-void armnorm_use_backend(size_t index) { armnorm_select_backend(armnorm_available_backend(index)); }
+void armnorm_use_backend(size_t index) {
+    armnorm_selected_backend = armnorm_available_backend(index);
+}

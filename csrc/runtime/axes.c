@@ -4,8 +4,8 @@
 #include "runtime/plan.h"
 
 enum {
-    SMALL_PIECE = 256, /* elements: fewer do not repay a call of a kernel */
-    GROUP_LINES = 32,  /* lines: fewer do not repay adding up a group's lanes */
+    SMALL_TILE = 256, /* elements: fewer do not repay a call of a kernel */
+    GROUP_LINES = 32, /* lines: fewer do not repay adding up a group's lanes */
 };
 
 /* Gives the job's axes with all their strides. */
@@ -60,6 +60,10 @@ static bool append(struct plan *plan, const struct axis axes[], size_t rank, uin
     return reordered;
 }
 
+static bool is_ready_in_columns(const struct plan *plan, enum role role) {
+    return is_native(plan, role) && lies_in_columns(plan, role);
+}
+
 /* Whether y is lines of adjacent lanes, with the row's axes from `group_axis` on across the lanes,
  * and x lies much the same way. */
 static bool fits_columns(struct plan *plan, size_t group_axis) {
@@ -69,15 +73,25 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
     plan->group_axis = group_axis;
     /* Not `<=`: the rows of a sliding window are contiguous, and must have such rows' bits. */
     if (group_axis == first || !(reach(lane->strides[X]) < reach(line->strides[X]))) return false;
-    if (lane->size == 1 || group > STRIP_LANES || rows->size * plan->length < SMALL_PIECE)
+    if (lane->size == 1 || group > STRIP_LANES || rows->size * plan->length < SMALL_TILE)
         return false;
     if (group > 1 && plan->length < GROUP_LINES * group) return false;
 
-    int x_type = (int)read_as(plan->types[X]);
-    bool x_fits = plan->types[X] == x_type && lies_in_columns(plan, X);
-    bool by_lane = group > 1 || varies(plan, PARAMETERS, plan->rows_axis, first);
-    return lies_in_columns(plan, Y) && (x_fits || x_type == unswapped(plan->types[Y])) &&
-           !(by_lane && varies(plan, PARAMETERS, first, group_axis));
+    /* The kernel reads parameters that vary both ways where they lie. */
+    bool both_ways = varies_by_line(plan, PARAMETERS) && varies_by_lane(plan, PARAMETERS);
+    EACH_ROLE(role, both_ways ? plan->present & PARAMETERS : 0)
+        if (varies_by_line(plan, BIT(role)) &&
+            (!is_ready_in_columns(plan, role) || (role == WEIGHT && plan->weight_offset != 0)))
+            return false;
+
+    /* x may be staged in y, unless y may be another input. */
+    bool alone = !(plan->present & (BIT(RESIDUAL) | BIT(GATE)));
+    if (alone && (int)read_as(plan->types[X]) == unswapped(plan->types[Y]))
+        return lies_in_columns(plan, Y);
+    EACH_ROLE(role, plan->present & VALUES)
+        if (!(role == Y && alone ? lies_in_columns(plan, Y) : is_ready_in_columns(plan, role)))
+            return false;
+    return true;
 }
 
 /* The only group of a channels-last picture is a strip by itself. */
@@ -97,7 +111,7 @@ static bool fits_columns_alone(struct plan *plan) {
 /* A row in C order stays a row whatever its parameters, to have the same bits with all of them.
  * So does a single element, which is a contiguous row in any layout. */
 static bool choose_columns(struct plan *plan, bool reordered) {
-    if (plan->present & BIT(RESIDUAL) || plan->length == 1) return false;
+    if (plan->adds_in_double || plan->gates_first || plan->length == 1) return false;
     return (plan->axes[plan->rows_axis].size > 1 &&
             (fits_columns(plan, plan->rank) || fits_columns(plan, plan->rank - 1))) ||
            (reordered && fits_columns_alone(plan));
@@ -106,7 +120,7 @@ static bool choose_columns(struct plan *plan, bool reordered) {
 /* If a block would be tiny, the longest of the other axes counts the rows instead. */
 static void lengthen_blocks(struct plan *plan) {
     struct axis *rows = &plan->axes[plan->rows_axis];
-    if (rows->size * plan->length >= SMALL_PIECE) return;
+    if (rows->size * plan->length >= SMALL_TILE) return;
     for (struct axis *other = plan->axes; other < rows; other++)
         if (other->size > rows->size) {
             struct axis shorter = *rows;

@@ -42,13 +42,15 @@ static bool is_broadcast(const struct armnorm_job *job, enum role role) {
 }
 
 enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned present) {
-    if (job->operation < 0 || job->operation > ARMNORM_MAX_NORM ||
-        job->flags & ~(unsigned)ARMNORM_NO_OVERLAP || !isfinite(job->weight_offset))
+    if (job->operation < 0 || job->operation > ARMNORM_MAX_NORM || job->activation < 0 ||
+        job->activation > ARMNORM_GELU_TANH || job->flags & ~(unsigned)ARMNORM_NO_OVERLAP ||
+        !isfinite(job->weight_offset))
         return ARMNORM_BAD_OPERATION;
     if (!has_valid_shape(job)) return ARMNORM_BAD_SHAPE;
     EACH_ROLE(role, present)
         if (!may_have_type(role, array_of(job, role)->type)) return ARMNORM_BAD_TYPE;
     if (present & STATISTICS & ~statistics_of(job->operation)) return ARMNORM_BAD_ARRAYS;
+    if (job->gate.data && (job->residual.data || job->activation)) return ARMNORM_BAD_ARRAYS;
     if (has_no_elements(job)) return ARMNORM_OK; /* an empty array may well be NULL */
 
     if (!job->x.data || !job->y.data || !job->residual.data != !job->total.data ||
@@ -65,14 +67,15 @@ const char *armnorm_status_message(enum armnorm_status status) {
     case ARMNORM_BAD_SIZE:
         return "the job is NULL, its size is not set, or it needs a later release of armnorm";
     case ARMNORM_BAD_OPERATION:
-        return "the operation or a flag is unknown, or weight_offset is not finite";
+        return "the operation, the activation or a flag is unknown, or weight_offset is not finite";
     case ARMNORM_BAD_SHAPE:
         return "the shape is missing or too large, or `axes` names an axis that it lacks";
     case ARMNORM_BAD_EPS: return "eps must be finite and not negative";
     case ARMNORM_BAD_TYPE:
         return "an array's type is unknown, or not one that this output can have";
     case ARMNORM_BAD_ARRAYS:
-        return "x or y is missing, a residual lacks its total or an offset its weight, or the "
+        return "x or y is missing, a residual lacks its total or an offset its weight, a gate "
+               "has a residual or an activation beside it, or the "
                "operation does not have a statistic that was asked for";
     case ARMNORM_OVERLAP: return "an output overlaps itself, or another array other than in place";
     case ARMNORM_NO_MEMORY: return "there is no memory for scratch space";

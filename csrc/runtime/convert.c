@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/backend.h"
+#include "runtime/backend.h"
 #include "runtime/fours.h"
 
 /* Defines a function that converts `value`, an expression of v, four at a time. */
@@ -40,9 +40,12 @@ static void (*const from_integers[])(char *, const char *, size_t) = {
 
 void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count) {
     const struct backend *backend = armnorm_current_backend();
-    const struct array floats = {.data = (char *)from, .type = (enum element)from_type};
     if (from_type < ARMNORM_FLOAT64) {
-        (to_type == FLOAT64 ? backend->float64 : backend->float32)->convert(&floats, to, count);
+        struct tile tile = {.x = {(char *)from, (enum dtype)from_type, 0},
+                            .y = {to, (enum dtype)to_type, 0},
+                            .rows = 1,
+                            .length = count};
+        (to_type == FLOAT64 ? backend->float64 : backend->float32)->map(&tile);
     } else if (from_type == ARMNORM_FLOAT64) {
         narrow(to, from, count);
     } else {

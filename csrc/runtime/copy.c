@@ -1,13 +1,13 @@
 /* A copy is cut into planes: the axis along which it writes fastest, and the one along which it
- * reads fastest. Within a plane it goes in tiles, so that both sides use whole cache lines. */
+ * reads fastest. Within a plane it goes in blocks, so that both sides use whole cache lines. */
 #include "runtime/copy.h"
 
 #include <string.h>
 
-#include "core/backend.h"
+#include "kernel/tile.h"
 #include "runtime/convert.h"
 
-enum { TILE_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
+enum { BLOCK_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
 
 /* Whichever side is strided or swapped goes through a buffer. */
 static void convert_line(const struct copy *copy, char *to, const char *from, struct span line) {
@@ -81,8 +81,8 @@ static bool has_squares(const struct copy *copy, struct span lines, struct span 
            line.size >= 4 && lines.size >= 4;
 }
 
-static void copy_tile(const struct copy *copy, char *to, const char *from, struct span lines,
-                      struct span line) {
+static void copy_block(const struct copy *copy, char *to, const char *from, struct span lines,
+                       struct span line) {
     if (has_squares(copy, lines, line))
         armnorm_transpose(type_size(copy->to_type), to, from, lines, line);
     else if (unswapped(copy->to_type) == unswapped(copy->from_type))
@@ -106,13 +106,13 @@ static void copy_planes(struct copy *copy) {
         width = CHUNK;
     } else if (!whole && lines->size > 1 && reach(lines->from) < reach(line->from)) {
         bool converts = unswapped(copy->to_type) != unswapped(copy->from_type);
-        width = converts || lines->size <= SHORT_LINE ? CHUNK : TILE_WIDTH;
+        width = converts || lines->size <= SHORT_LINE ? CHUNK : BLOCK_WIDTH;
     }
     for (size_t plane = 0; locate(copy, 2, plane, &at); plane++)
         for (size_t done = 0; done < line->size; done += width)
-            copy_tile(copy, copy->to + at.to + (ptrdiff_t)done * line->to,
-                      copy->from + at.from + (ptrdiff_t)done * line->from, *lines,
-                      (struct span){smaller(line->size - done, width), line->to, line->from});
+            copy_block(copy, copy->to + at.to + (ptrdiff_t)done * line->to,
+                       copy->from + at.from + (ptrdiff_t)done * line->from, *lines,
+                       (struct span){smaller(line->size - done, width), line->to, line->from});
 }
 
 /* The bytes that the spans before the last one write, if those are adjacent; else 0. */

@@ -1,7 +1,7 @@
 /* Which backends this CPU can run, and which of them is in use. */
-#include <stdatomic.h>
+#include "runtime/backend.h"
 
-#include "core/backend.h"
+_Atomic unsigned armnorm_newer_types;
 
 static bool always(void) { return true; }
 
@@ -38,9 +38,12 @@ static bool has_fhm(void) { return false; }
 static bool has_bf16(void) { return false; }
 #endif
 
-static bool has_neither(void) { return !has_fhm(); }
-static bool has_fhm_alone(void) { return has_fhm() && !has_bf16(); }
-static bool has_both(void) { return has_fhm() && has_bf16(); }
+/* The ABI requires NEON. The newer instructions change no bit, so it does no harm if a thread sees
+ * the backend before it sees them. */
+static bool has_neon(void) {
+    if (has_fhm()) armnorm_newer_types = 1u << FLOAT16 | (has_bf16() ? 1u << BFLOAT16 : 0);
+    return true;
+}
 #elif defined(__arm__)
 #include <sys/auxv.h>
 
@@ -62,19 +65,16 @@ const char *armnorm_why_no_neon(void) {
 
 static const struct backend backends[] = {
 #if defined(__aarch64__)
-    /* The ABI requires NEON. One of these is offered, and all give the same bits. */
-    {"neon", has_both, &armnorm_neon_bf16_f32, &armnorm_neon_f64},
-    {"neon", has_fhm_alone, &armnorm_neon_fhm_f32, &armnorm_neon_f64},
-    {"neon", has_neither, &armnorm_neon_f32, &armnorm_neon_f64},
-#elif defined(__arm__)
-    {"neon", has_neon, &armnorm_neon_f32, &armnorm_scalar_f64}, /* it has no vectors of double */
+    {"neon", has_neon, armnorm_matrix_norm_row_neon, armnorm_rms_norm_row_neon, &armnorm_neon_f32,
+     &armnorm_neon_f64},
+#elif defined(__arm__) /* whose NEON has no vectors of double */
+    {"neon", has_neon, NULL, NULL, &armnorm_neon_f32, &armnorm_scalar_f64},
 #elif defined(__x86_64__)
-    {"avx2", has_avx2, &armnorm_avx2_f32, &armnorm_avx2_f64},
+    {"avx2", has_avx2, NULL, NULL, &armnorm_avx2_f32, &armnorm_avx2_f64},
 #endif
-    {"scalar", always, &armnorm_scalar_f32, &armnorm_scalar_f64},
+    {"scalar", always, armnorm_matrix_norm_row_scalar, armnorm_rms_norm_row_scalar,
+     &armnorm_scalar_f32, &armnorm_scalar_f64},
 };
-
-static const struct backend *_Atomic selected;
 
 const struct backend *armnorm_available_backend(size_t index) {
     for (size_t i = 0; i < sizeof backends / sizeof *backends; i++)
@@ -82,11 +82,10 @@ const struct backend *armnorm_available_backend(size_t index) {
     return NULL;
 }
 
-void armnorm_select_backend(const struct backend *backend) { selected = backend; }
+const struct backend *_Atomic armnorm_selected_backend;
 
-const struct backend *armnorm_current_backend(void) {
-    const struct backend *backend = atomic_load_explicit(&selected, memory_order_relaxed);
-    if (backend) return backend;
-    atomic_compare_exchange_strong(&selected, &backend, armnorm_available_backend(0));
-    return selected;
+const struct backend *armnorm_select_fastest_backend(void) {
+    const struct backend *none = NULL;
+    atomic_compare_exchange_strong(&armnorm_selected_backend, &none, armnorm_available_backend(0));
+    return armnorm_selected_backend;
 }

@@ -3,8 +3,9 @@
 
 #include <stdint.h>
 
+#include "kernel/compiler.h"
+
 #define FOUR(type) __attribute__((vector_size(4 * sizeof(type))))
-#define UNALIGNED __attribute__((aligned(1), may_alias))
 #ifdef __clang__
 #define PICK(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else

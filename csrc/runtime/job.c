@@ -4,6 +4,24 @@
 
 #include "runtime/plan.h"
 
+static bool reads_double(const struct plan *plan, enum role role) {
+    return plan->present & BIT(role) && read_as(plan->types[role]) == FLOAT64;
+}
+
+/* float64 parameters follow x down to float, unless that would lose one of them, which is for
+ * armnorm_run_plan to see. */
+static void choose_compute_type(struct plan *plan) {
+    bool adds = plan->present & BIT(RESIDUAL);
+    plan->in_double = reads_double(plan, adds ? TOTAL : X) || reads_double(plan, GATE) ||
+                      unswapped(plan->types[Y]) == FLOAT64;
+    plan->adds_in_double =
+        adds && !plan->in_double && (reads_double(plan, X) || reads_double(plan, RESIDUAL));
+    plan->may_widen = false;
+    plan->narrowed = 0;
+    EACH_ROLE(role, plan->in_double ? 0 : plan->present & PARAMETERS)
+        if (unswapped(plan->types[role]) == FLOAT64) plan->narrowed |= BIT(role);
+}
+
 enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan *plan) {
     plan->present = 0;
     for (enum role role = X; role < ROLES; role++) {
@@ -14,30 +32,22 @@ enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan
     if (status != ARMNORM_OK) return status;
     plan->operation = (enum operation)job->operation;
     plan->weight_offset = job->weight_offset;
+    plan->gates_first = plan->present & BIT(GATE) && !job->norm_before_gate;
+    choose_compute_type(plan);
     armnorm_arrange_axes(job, plan);
     if (is_empty(plan)) return ARMNORM_OK;
 
-    /* The rule for the compute type. float64 parameters follow x down to float, unless that would
-     * lose one of them, which is for armnorm_run_plan to see. */
-    bool adds = plan->present & BIT(RESIDUAL);
-    plan->in_double =
-        read_as(plan->types[adds ? TOTAL : X]) == FLOAT64 || unswapped(plan->types[Y]) == FLOAT64;
-    plan->adds_in_double =
-        adds && (read_as(plan->types[X]) == FLOAT64 || read_as(plan->types[RESIDUAL]) == FLOAT64);
-    plan->doubtful = false;
-    plan->narrowed = 0;
-    EACH_ROLE(role, plan->in_double ? 0 : plan->present & PARAMETERS)
-        if (unswapped(plan->types[role]) == FLOAT64) plan->narrowed |= BIT(role);
-
+    plan->activation = (enum armnorm_activation)job->activation;
     armnorm_plan_staging(plan);
     plan->may_overlap = job->flags & ARMNORM_NO_OVERLAP ? 0 : plan->present & OUTPUTS;
     if (plan->may_overlap) armnorm_measure_extents(plan);
     return ARMNORM_OK;
 }
 
-/* A later release's job is one of ours, if it asks for nothing that we do not know. */
+/* An earlier release's job ends sooner. A later one's must ask for nothing that we do not know. */
 static bool has_known_size(const struct armnorm_job *job) {
-    if (!job || job->size < sizeof *job || job->size > 8 * sizeof *job) return false;
+    enum { LEAST = offsetof(struct armnorm_job, threads) + sizeof(void *) };
+    if (!job || job->size < LEAST || job->size > 8 * sizeof *job) return false;
     for (size_t i = sizeof *job; i < job->size; i++)
         if (((const char *)job)[i]) return false;
     return true;
@@ -45,6 +55,8 @@ static bool has_known_size(const struct armnorm_job *job) {
 
 enum armnorm_status armnorm_run(const struct armnorm_job *job) {
     if (!has_known_size(job)) return ARMNORM_BAD_SIZE;
+    struct armnorm_job padded;
+    if (job->size < sizeof padded) job = memcpy(memset(&padded, 0, sizeof padded), job, job->size);
     if (!(job->eps >= 0 && job->eps < INFINITY)) return ARMNORM_BAD_EPS;
     struct plan plan;
     enum armnorm_status status = armnorm_make_plan(job, &plan);

@@ -1,41 +1,98 @@
-/* The two entry points for a float32 matrix, which is a piece as it stands. */
+/* The ways into matrix_norm_row and rms_norm_row: from the two C entry points, and from any job's
+ * tile that is a float32 matrix. The rows that those kernels leave go to the general one. */
 #include <math.h>
 #include <string.h>
 
-#include "armnorm.h"
-#include "core/backend.h"
+#include "runtime/backend.h"
 
-static inline void normalize_matrix(enum operation operation, const float *x, const float *scale,
-                                    const float *bias, float *y, float *mean, float *variance,
-                                    float epsilon, size_t rows, size_t columns) {
-    ptrdiff_t stride = (ptrdiff_t)(columns * sizeof(float));
-    struct piece piece = {
-        .operation = operation,
-        .rows = rows,
-        .length = columns,
-        .eps = epsilon,
-        .x = {(char *)x, FLOAT32, stride},
-        .y = {(char *)y, FLOAT32, stride},
-        .weight.data = (char *)scale,
-        .bias.data = (char *)bias,
-        .mean = (char *)mean,
-        .spread = (char *)variance,
-        .beyond_cache = rows * columns >= CACHE_BYTES / sizeof(float),
-    };
-    if (columns > 0) armnorm_current_backend()->float32->rows(&piece, NULL);
-    for (size_t row = 0; columns == 0 && row < rows; row++) {
-        if (mean) memcpy(piece.mean + row * sizeof(float), &(float){NAN}, sizeof(float));
-        if (variance) memcpy(piece.spread + row * sizeof(float), &(float){NAN}, sizeof(float));
+/* Returns how many rows are done. Short rows have a kernel of their own, and threads share long
+ * ones. */
+INLINE size_t run_matrix(const struct backend *backend, enum operation operation,
+                         const struct matrix *m) {
+    matrix_kernel *kernel =
+        operation == LAYER_NORM ? backend->matrix_norm_row : backend->rms_norm_row;
+    uintptr_t addresses = (uintptr_t)m->x | (uintptr_t)m->scale | (uintptr_t)m->bias |
+                          (uintptr_t)m->y | (uintptr_t)m->mean | (uintptr_t)m->variance |
+                          (uintptr_t)m->rstd;
+    if (UNLIKELY(!kernel || m->columns <= SHORT_ROW || m->columns >= LONG_ROW ||
+                 addresses % sizeof(float)))
+        return 0;
+    return kernel(m);
+}
+
+INLINE void run_general(const struct backend *backend, struct tile *tile, size_t done) {
+    if (done) skip_rows(tile, done), tile->rows -= done;
+    backend->float32->rows(tile);
+}
+
+/* ---- From a tile ---- */
+
+INLINE bool is_matrix(const struct tile *tile) {
+    return (tile->operation == LAYER_NORM || (tile->operation == RMS_NORM && !tile->bias.data)) &&
+           tile->x.type == FLOAT32 && tile->y.type == FLOAT32 && !tile->residual.data &&
+           !has_epilogue(tile) && !tile->uniform && tile->parts <= 1 &&
+           (tile->rows == 1 || (is_dense(&tile->x, tile->length) &&
+                                is_dense(&tile->y, tile->length) && shares_parameters(tile)));
+}
+
+void armnorm_run_float_rows(const struct backend *backend, struct tile *tile) {
+    size_t done = 0;
+    if (is_matrix(tile)) {
+        struct matrix m = {(void *)tile->x.data,
+                           (void *)tile->weight.data,
+                           (void *)tile->bias.data,
+                           (void *)tile->y.data,
+                           (void *)tile->mean.data,
+                           (void *)tile->spread.data,
+                           (void *)tile->inv_std.data,
+                           tile->rows,
+                           tile->length,
+                           (float)tile->eps,
+                           tile->beyond_cache};
+        done = run_matrix(backend, tile->operation, &m);
     }
+    if (done < tile->rows) run_general(backend, tile, done);
+}
+
+/* ---- From C ---- */
+
+NOINLINE void finish_matrix(enum operation operation, const struct matrix *m, size_t done) {
+    ptrdiff_t stride = (ptrdiff_t)(m->columns * sizeof(float));
+    struct tile tile = {
+        .x = {(char *)m->x, FLOAT32, stride},
+        .weight.data = (char *)m->scale,
+        .bias.data = (char *)m->bias,
+        .y = {(char *)m->y, FLOAT32, stride},
+        .mean = {(char *)m->mean, FLOAT32, sizeof(float)},
+        .spread = {(char *)m->variance, FLOAT32, sizeof(float)},
+        .operation = operation,
+        .rows = m->rows,
+        .length = m->columns,
+        .eps = m->epsilon,
+        .beyond_cache = m->beyond_cache,
+    };
+    if (m->columns) return run_general(armnorm_current_backend(), &tile, done);
+    for (size_t row = 0; row < m->rows; row++) { /* an empty row's statistics are NaN */
+        if (m->mean) memcpy(row_at(&tile.mean, row), &(float){NAN}, sizeof(float));
+        if (m->variance) memcpy(row_at(&tile.spread, row), &(float){NAN}, sizeof(float));
+    }
+}
+
+INLINE void normalize_matrix(enum operation operation, struct matrix *m) {
+    m->beyond_cache = m->rows * m->columns >= CACHE_BYTES / sizeof(float);
+    size_t done = run_matrix(armnorm_current_backend(), operation, m);
+    if (UNLIKELY(done < m->rows)) finish_matrix(operation, m, done);
 }
 
 void armnorm_matrix_norm_row(const float *x, const float *scale, const float *bias, float *y,
                              float *mean, float *variance, float epsilon, size_t rows,
                              size_t columns) {
-    normalize_matrix(LAYER_NORM, x, scale, bias, y, mean, variance, epsilon, rows, columns);
+    struct matrix m = {x, scale, bias, y, mean, variance, NULL, rows, columns, epsilon, false};
+    normalize_matrix(LAYER_NORM, &m);
 }
 
 void armnorm_rms_norm_row(const float *x, const float *scale, float *y, float epsilon, size_t rows,
                           size_t columns) {
-    normalize_matrix(RMS_NORM, x, scale, NULL, y, NULL, NULL, epsilon, rows, columns);
+    struct matrix m = {x, scale, NULL, y, NULL, NULL, NULL, rows, columns, epsilon, false};
+    normalize_matrix(RMS_NORM, &m);
 }

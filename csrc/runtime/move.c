@@ -2,11 +2,9 @@
 
 #include <string.h>
 
-#include "core/backend.h"
+#include "kernel/tile.h"
 #include "runtime/fours.h"
 #include "runtime/types.h"
-
-#define INLINE static inline __attribute__((always_inline))
 
 INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
     union {
@@ -119,10 +117,10 @@ INLINE void transpose(size_t size, char *to, const char *from, struct span lines
 /* The last squares overlap those before them, rather than leave an edge. */
 void armnorm_transpose(size_t size, char *to, const char *from, struct span lines,
                        struct span line) {
-    enum { TILE_HEIGHT = 64 }; /* lines that are written at once, and must stay in L1 */
+    enum { BLOCK_HEIGHT = 64 }; /* lines that are written at once, and must stay in L1 */
     for (size_t l = 0, height; l < lines.size; l += height) {
         l = smaller(l, lines.size - 4);
-        height = smaller(lines.size - l, TILE_HEIGHT) / 4 * 4;
+        height = smaller(lines.size - l, BLOCK_HEIGHT) / 4 * 4;
         for (size_t i = 0, width; i < line.size; i += width) {
             i = smaller(i, line.size - 4);
             width = (line.size - i) / 4 * 4;

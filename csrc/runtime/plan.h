@@ -3,29 +3,16 @@
 #pragma once
 
 #include "armnorm.h"
-#include "core/backend.h"
+#include "runtime/backend.h"
 #include "runtime/types.h"
 
-/* A job's arrays. */
-enum role { X, WEIGHT, BIAS, Y, RESIDUAL, TOTAL, MEAN, SPREAD, INV_STD, ROLES };
-
-#define BIT(role) (1u << (role))
 #define EACH_ROLE(role, set)                                                 \
     for (unsigned left_##role = (set), role;                                 \
          left_##role && (role = (unsigned)__builtin_ctz(left_##role), true); \
          left_##role &= left_##role - 1)
 
-/* Sets of them. */
-enum {
-    PARAMETERS = BIT(WEIGHT) | BIT(BIAS),
-    STATISTICS = BIT(MEAN) | BIT(SPREAD) | BIT(INV_STD),
-    VALUES = BIT(X) | BIT(Y) | BIT(RESIDUAL) | BIT(TOTAL), /* one for each element of x */
-    OUTPUTS = BIT(Y) | BIT(TOTAL) | STATISTICS,
-};
-
-enum {
-    PIECE_ELEMENTS = 1 << 15
-}; /* a few microseconds: long against a claim, short against a wait */
+/* A few microseconds of work: long against claiming a task, and short against waiting for one. */
+enum { TILE_ELEMENTS = 1 << 15 };
 
 struct axis {
     size_t size;
@@ -36,30 +23,29 @@ struct axis {
  *
  *     axes:   [ the blocks' ... ]   [ rows_axis ]   [ a row's ... ]
  *
- * Neighbours that every array walks as one have been merged. A piece is some rows of one block. An
- * array that a kernel cannot take as it lies is staged: copied, a piece at a time, into scratch
+ * Neighbours that every array walks as one have been merged. A tile is some rows of one block. An
+ * array that a kernel cannot take as it lies is staged: copied, a tile at a time, into scratch
  * space before the kernel runs, or out of it afterwards. */
 struct plan {
     enum operation operation;
+    enum armnorm_activation activation;
     double weight_offset;
     unsigned present, staged; /* sets of roles */
     int types[ROLES];
 
-    bool in_double, adds_in_double;
-    unsigned narrowed; /* the float64 parameters that are computed in float */
-    bool doubtful;     /* each piece looks at its float64 parameters to see if it needs double */
+    bool in_double, adds_in_double; /* the second only if the rest is in float */
+    unsigned narrowed;              /* the float64 parameters that are computed in float */
+    bool may_widen; /* each tile looks at its float64 parameters to see if it needs double */
 
     size_t rank, rows_axis, blocks, rows, length;
     bool in_columns;
-    size_t group_axis;    /* in columns: the row's axis that lies across the lanes, or `rank` */
-    size_t parameter_end; /* in rows: the kernel repeats a parameter along the axes from here on */
-    size_t channels;      /* as in struct piece */
-    bool fetches;         /* whether parameters are staged a stretch of a row at a time */
-    bool lends;           /* whether each such stretch is then found in their own memory */
-    bool x_in_y;          /* whether x is staged in y's own memory */
+    size_t group_axis; /* in columns: the row's axis that lies across the lanes, or `rank` */
+    size_t parameter_begin, parameter_end; /* in rows: the kernel repeats them along other axes */
+    bool x_in_y;                           /* whether x is staged in y's own memory */
+    bool gates_first; /* x * silu(gate) is normalised. It takes the total's place in scratch */
 
-    size_t piece_rows;
-    struct piece piece;                       /* lacks only its addresses, eps and number of rows */
+    size_t tile_rows;
+    struct tile tile; /* lacks only its addresses, eps, team and number of rows */
     uint64_t scratch_at[ROLES], scratch_size; /* in bytes, which may be more than 32 bits hold */
 
     /* For the overlap test: each array's bounds around its address, and the arrays that it may be.
@@ -78,7 +64,7 @@ static inline bool is_empty(const struct plan *plan) {
 }
 
 static inline bool may_use_double(const struct plan *plan) {
-    return plan->in_double || plan->doubtful;
+    return plan->in_double || plan->may_widen;
 }
 
 static inline size_t plan_size(const struct plan *plan) {
@@ -91,15 +77,9 @@ static inline const struct armnorm_array *array_of(const struct armnorm_job *job
         offsetof(struct armnorm_job, bias),     offsetof(struct armnorm_job, y),
         offsetof(struct armnorm_job, residual), offsetof(struct armnorm_job, total),
         offsetof(struct armnorm_job, mean),     offsetof(struct armnorm_job, spread),
-        offsetof(struct armnorm_job, inv_std),
+        offsetof(struct armnorm_job, inv_std),  offsetof(struct armnorm_job, gate),
     };
     return (const struct armnorm_array *)((const char *)job + offsets[role]);
-}
-
-static inline struct array *array_in(struct piece *piece, enum role role) {
-    struct array *arrays[] = {&piece->x, &piece->weight,   &piece->bias,
-                              &piece->y, &piece->residual, &piece->total};
-    return arrays[role];
 }
 
 /* Reads no array, nor eps or the threads. */
@@ -158,4 +138,20 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
     ptrdiff_t step = plan->axes[plan->group_axis - 1].strides[role];
     return has_adjacent_lanes(plan, role) &&
            is_run(plan, role, plan->rows_axis + 1, plan->group_axis, step);
+}
+
+/* Whether a kernel can take an array of x's shape, or y, in the type that it has. */
+static inline bool is_native(const struct plan *plan, enum role role) {
+    int type = plan->types[role];
+    return type == (role == Y ? unswapped(type) : (int)read_as(type));
+}
+
+/* In columns: whether any of a set of arrays changes from line to line, or along a line. */
+static inline bool varies_by_line(const struct plan *plan, unsigned set) {
+    return varies(plan, set, plan->rows_axis + 1, plan->group_axis);
+}
+
+static inline bool varies_by_lane(const struct plan *plan, unsigned set) {
+    return varies(plan, set, plan->rows_axis, plan->rows_axis + 1) ||
+           varies(plan, set, plan->group_axis, plan->rank);
 }

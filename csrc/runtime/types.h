@@ -2,9 +2,7 @@
 #pragma once
 
 #include "armnorm.h"
-#include "core/piece.h"
-
-enum { CACHE_LINE = 64 };
+#include "kernel/tile.h"
 
 static inline int unswapped(int type) { return type & ~ARMNORM_SWAPPED; }
 
@@ -21,8 +19,8 @@ static inline size_t type_size(int type) {
 }
 
 /* The type in which a kernel is given an input's values. */
-static inline enum element read_as(int type) {
-    return is_float(type) ? (enum element)unswapped(type) : FLOAT64;
+static inline enum dtype read_as(int type) {
+    return is_float(type) ? (enum dtype)unswapped(type) : FLOAT64;
 }
 
 /* How far a stride goes, less one: a broadcast axis has no place in memory, and counts as slowest.

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from tools import cmake, compilers, library
-from tools.check_wheel import EXPORTS
+from tools.check_wheel import EXPORTS, interface
 from tools.emulate import qemu
 from tools.system import output, run
 from tools.targets import TARGETS
@@ -45,7 +45,7 @@ def test_a_cmake_project_uses_it(tmp_path, way):
 def test_it_exports_the_entry_points_and_starts_no_thread():
     shared = library.build("native") / "libarmnorm.so"
     exported = output("nm", "-D", "--defined-only", "--format=just-symbols", shared).split()
-    assert set(exported) == EXPORTS - {"PyInit__kernels"}
+    assert interface(exported) == EXPORTS - {"PyInit__kernels"}
     assert "pthread_create" not in output("nm", "-D", shared)
 
 

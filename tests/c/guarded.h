@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/backend.h"
+#include "runtime/backend.h"
 
 enum { ARENA = 1 << 22, MARGIN = 64, CANARY = 0xa5 };
 

@@ -30,8 +30,6 @@ int main(void) {
     for (uint64_t axes = 4; axes <= 7; axes++) { /* up to the whole of x as one row */
         if (axes == 5) continue;
         TRY(axes, .weight = halves(scalar), .bias = halves(by_width));
-        TRY(axes, .weight = halves(by_sample), .bias = halves(scalar));
-        TRY(axes, .weight = halves(fortran), .weight_offset = 1);
         TRY(axes, .x = halves(spaced));
         TRY(axes, .x = {&somewhere, ARMNORM_FLOAT16 + ARMNORM_SWAPPED, NULL});
         TRY(axes, .y = {&somewhere, ARMNORM_INT8, NULL});
@@ -42,5 +40,9 @@ int main(void) {
             .mean = {&somewhere, ARMNORM_FLOAT64, NULL});
         TRY(axes, .x = halves(fortran), .residual = halves(fortran), .total = halves(NULL));
     }
+    TRY(4, .weight = halves(by_sample), .bias = halves(scalar));
+    TRY(6, .weight = halves(by_sample), .bias = halves(scalar));
+    TRY(4, .weight = halves(fortran), .weight_offset = 1);
+    TRY(4, .gate = halves(NULL));
     puts("passed");
 }

@@ -39,6 +39,8 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_OPERATION, job.operation = -1);
     REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_MAX_NORM + 1);
     REFUSED(ARMNORM_BAD_OPERATION, job.flags = 2);
+    REFUSED(ARMNORM_BAD_OPERATION, job.activation = -1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.activation = ARMNORM_GELU_TANH + 1);
     REFUSED(ARMNORM_BAD_OPERATION, job.weight_offset = NAN);
     REFUSED(ARMNORM_BAD_SHAPE, job.shape = NULL);
     REFUSED(ARMNORM_BAD_SHAPE, job.rank = ARMNORM_MAX_AXES + 1);
@@ -56,6 +58,9 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_ARRAYS, job.residual.data = x);
     REFUSED(ARMNORM_BAD_ARRAYS, job.weight_offset = 1);
     REFUSED(ARMNORM_BAD_ARRAYS, job.operation = ARMNORM_RMS_NORM, job.mean.data = y + 4);
+    REFUSED(ARMNORM_BAD_ARRAYS, job.gate.data = x, job.activation = ARMNORM_RELU);
+    REFUSED(ARMNORM_BAD_ARRAYS, job.gate.data = job.residual.data = x, job.total.data = y);
+    REFUSED(ARMNORM_OVERLAP, job.gate.data = y + 1);
     REFUSED(ARMNORM_OVERLAP, job.y.data = x + 3);
     REFUSED(ARMNORM_OVERLAP, job.y.data = x, job.y.strides = (ptrdiff_t[]){4, 8});
     REFUSED(ARMNORM_OVERLAP, job.y.strides = (ptrdiff_t[]){0, 4});
@@ -101,6 +106,15 @@ static void a_later_releases_job(void) {
     REQUIRE(armnorm_run(&later.job) == ARMNORM_OK && y[3] == 1);
 }
 
+/* Release 0.1's job ended with the threads, and its padding may hold anything. */
+static void an_earlier_releases_job(void) {
+    struct armnorm_job job = good_job();
+    size_t end = offsetof(struct armnorm_job, threads) + sizeof job.threads;
+    memset((char *)&job + end, 0xff, sizeof job - end);
+    job.size = (end + _Alignof(double) - 1) / _Alignof(double) * _Alignof(double);
+    REQUIRE(armnorm_run(&job) == ARMNORM_OK && y[2] == -1 && y[3] == 1);
+}
+
 static void run_backwards(void *calls, void (*work)(void *, size_t), void *argument, size_t count) {
     REQUIRE(count <= 3);
     while (count--) work(argument, count), ++*(size_t *)calls;
@@ -125,6 +139,7 @@ int main(void) {
     refusals();
     odd_jobs();
     a_later_releases_job();
+    an_earlier_releases_job();
     the_callers_threads();
     puts("passed");
 }

@@ -10,7 +10,7 @@
 #include "runtime/plan.h"
 
 #define REAL_IS_DOUBLE
-#include "kernel/elements-inl.h" /* test_accuracy.py checks its conversions, value by value */
+#include "kernel/real-inl.h" /* test_accuracy.py checks its conversions, value by value */
 
 enum { RANK = 4, JOBS = 2500, MOST = 2 * LONG_ROW };
 
@@ -18,7 +18,8 @@ static struct buffer buffers[ROLES];
 static struct armnorm_job job;
 static size_t shape[RANK], elements, number, usual_order[RANK];
 static ptrdiff_t strides[ROLES][RANK];
-static double values[MOST]; /* x, or the total, in C order */
+static double values[MOST],
+    gates[MOST]; /* in C order: what is normalised, and what y is then multiplied by */
 
 static void require(bool condition, const char *what) {
     if (condition) return;
@@ -46,12 +47,13 @@ static void copy_bytes(char *to, const char *from, int type) {
     for (size_t i = 0; i < size; i++) to[i] = from[type & ARMNORM_SWAPPED ? size - 1 - i : i];
 }
 
-/* Integers here are from 0 to 127, so their first byte is all of them. */
+/* Integer inputs here are from 0 to 127, so their first byte is all of them. */
 static double get(enum role role, size_t index) {
     char bytes[8] = {0};
     int type = array(role)->type;
     copy_bytes(bytes, address(role, index), type);
-    return is_float(type) ? read_element(read_as(type), bytes) : (int8_t)bytes[0];
+    if (is_float(type)) return read_element(read_as(type), bytes);
+    return unswapped(type) == ARMNORM_UINT8 ? (uint8_t)bytes[0] : (int8_t)bytes[0];
 }
 
 static void set(enum role role, size_t index, double value) {
@@ -75,7 +77,7 @@ static void shuffle(size_t order[RANK]) {
 static int any_type(enum role role) {
     int type = one_in(2)                ? ARMNORM_FLOAT32
                : BIT(role) & STATISTICS ? ARMNORM_FLOAT64
-               : BIT(role) & OUTPUTS    ? (int)below(role == Y ? ARMNORM_UINT8 : ARMNORM_INT8)
+               : BIT(role) & OUTPUTS    ? (int)below(role == Y ? ARMNORM_UINT8 + 1 : ARMNORM_INT8)
                                         : (int)below(one_in(2) ? ARMNORM_INT8 : ARMNORM_BOOL + 1);
     return type + (one_in(8) ? ARMNORM_SWAPPED : 0);
 }
@@ -132,7 +134,12 @@ static void draw_job(void) {
     if (one_in(6)) {
         lay_out(RESIDUAL, one_in(4) ? below(16) : 15);
         lay_out(TOTAL, 15);
+    } else if (one_in(6)) {
+        lay_out(GATE, 15);
+        job.norm_before_gate = one_in(2);
+        if (is_float(job.gate.type) && one_in(4)) put_in_place(Y, GATE);
     }
+    if (!job.gate.data && one_in(8)) job.activation = ARMNORM_RELU;
     uint64_t usual = one_in(2) ? job.axes : below(16);
     EACH_ROLE(role, PARAMETERS)
         if (!one_in(4)) lay_out(role, one_in(4) ? below(16) : usual);
@@ -153,8 +160,9 @@ static size_t row_of(size_t index) {
 static void require_near(enum role role, size_t index, double right, double size,
                          const char *what) {
     int type = unswapped(array(role)->type);
-    double allowed = type == ARMNORM_INT8 ? 0.501 : size * (type_size(type) == 2 ? 1e-2 : 1e-5);
+    double allowed = !is_float(type) ? 0.501 : size * (type_size(type) == 2 ? 1e-2 : 1e-5);
     if (type == ARMNORM_INT8) right = fmax(fmin(right, 127), -128);
+    if (type == ARMNORM_UINT8) right = fmax(fmin(right, 255), 0);
     require(fabs(get(role, index) - right) <= allowed, what);
 }
 
@@ -185,8 +193,9 @@ static void check_results(void) {
         double spread = spreads[job.operation], z = values[i] / fmax(spread, job.eps);
         double weight = job.weight.data ? get(WEIGHT, i) + job.weight_offset : 1;
         double bias = job.bias.data ? get(BIAS, i) : 0;
-        require_near(Y, i, z * weight + bias, (1 + fabs(z)) * (1 + fabs(weight)) + fabs(bias),
-                     "wrong y");
+        double y = fmax(z * weight + bias, job.activation ? 0 : -INFINITY) * gates[i];
+        double size = ((1 + fabs(z)) * (1 + fabs(weight)) + fabs(bias)) * (1 + fabs(gates[i]));
+        require_near(Y, i, y, size, "wrong y");
         if (job.mean.data) require_near(MEAN, i, mean, fabs(mean) + std, "wrong mean");
         if (job.spread.data) require_near(SPREAD, i, spread, spread, "wrong norm");
         if (job.inv_std.data) require_near(INV_STD, i, 1 / std, 1 / std, "wrong inv_std");
@@ -206,8 +215,11 @@ static void check_memory(void) {
 
 static void try_job(void) {
     draw_job();
-    for (size_t i = 0; i < elements; i++)
+    for (size_t i = 0; i < elements; i++) {
         values[i] = get(X, i) + (job.residual.data ? get(RESIDUAL, i) : 0);
+        gates[i] = job.gate.data ? get(GATE, i) / (1 + exp(-get(GATE, i))) : 1;
+        if (!job.norm_before_gate) values[i] *= gates[i], gates[i] = 1;
+    }
     require(armnorm_run(&job) == ARMNORM_OK, "refused");
     check_results();
     check_memory();
@@ -241,7 +253,7 @@ int main(void) {
     size_t backends = 0;
     while (armnorm_available_backend(backends)) backends++;
     for (number = 0; number < JOBS; number++) { /* the planning is the same for all of them */
-        armnorm_select_backend(armnorm_available_backend(number % 3 % backends));
+        armnorm_selected_backend = armnorm_available_backend(number % 3 % backends);
         try_job();
         try_matrix(below(9) + 1, number % 140 + 1);
     }

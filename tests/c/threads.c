@@ -6,14 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/backend.h"
+#include "runtime/backend.h"
 #include "runtime/pool.h"
 
 enum { ELEMENTS = 1 << 19, CALLERS = 3, SHAPES = 6, ROUNDS = 6 };
 
 static float x[ELEMENTS], weight[ELEMENTS], right[SHAPES][ELEMENTS], found[CALLERS][ELEMENTS];
 
-/* Rows, columns, and rows that are staged: each shared by piece, and then inside one. */
+/* Rows, columns, and rows that are staged: each shared by tile, and then inside one. */
 static void normalize(size_t which, float *y, size_t threads) {
     static const size_t row_counts[SHAPES] = {512, 1, 4096, 16, 512, 1};
     size_t rows = row_counts[which], length = ELEMENTS / rows;

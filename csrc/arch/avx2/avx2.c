@@ -1,4 +1,4 @@
-/* The x86-64 backend in float: primitives under the general passes. */
+/* The x86-64 backend in float: primitives under the portable microkernels. */
 #ifdef __x86_64__
 #include "arch/avx2/avx2.h"
 
@@ -9,6 +9,9 @@ INLINE real first_lane(vec v) { return v[0]; }
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_ps(splat(-0.0f), v); }
 INLINE vec maximum(vec a, vec b) { return (vec)_mm256_max_epu32((__m256i)a, (__m256i)b); }
+INLINE vec nearer_zero(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
+INLINE vec positive_part(vec v) { return _mm256_max_ps(splat(0), v); }
+INLINE vec divide(vec a, vec b) { return a / b; }
 INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_ps(v); }
 
 INLINE real sum_lanes(vec v) {
@@ -19,7 +22,7 @@ INLINE real sum_lanes(vec v) {
 
 #define CONVERTS(type) ((type) != FLOAT64)
 
-INLINE vec load_vec(enum element type, const char *from) {
+INLINE vec load_vec(enum dtype type, const char *from) {
     if (type == FLOAT32) return (vec)_mm256_loadu_si256((const void *)from);
     __m128i halves = _mm_loadu_si128((const void *)from);
     if (type == FLOAT16) return _mm256_cvtph_ps(halves);
@@ -33,19 +36,19 @@ INLINE __m128i round_to_bfloat16(vec v) {
     return _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 }
 
-INLINE __m128i narrow(enum element type, vec v) {
+INLINE __m128i narrow(enum dtype type, vec v) {
     return type == FLOAT16 ? _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT) : round_to_bfloat16(v);
 }
 
 /* What is too negative to convert becomes the lowest integer, which saturates as it should. */
-INLINE __m128i round_to_bytes(enum element type, vec v) {
+INLINE __m128i round_to_bytes(enum dtype type, vec v) {
     __m256i words = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_and_ps(v, (vec)(v == v)), splat(255)));
     __m128i halves =
         _mm_packs_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
     return type == INT8 ? _mm_packs_epi16(halves, halves) : _mm_packus_epi16(halves, halves);
 }
 
-INLINE void store_vec(enum element type, char *to, vec v) {
+INLINE void store_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT32)
         _mm256_storeu_si256((void *)to, (__m256i)v);
     else if (element_size(type) == 1)
@@ -54,7 +57,7 @@ INLINE void store_vec(enum element type, char *to, vec v) {
         _mm_storeu_si128((void *)to, narrow(type, v));
 }
 
-INLINE void stream_vec(enum element type, char *to, vec v) {
+INLINE void stream_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT32)
         stream_32_bytes(to, (__m256i)v);
     else
@@ -62,6 +65,5 @@ INLINE void stream_vec(enum element type, char *to, vec v) {
 }
 
 #define KERNELS armnorm_avx2_f32
-#include "kernel/row_passes-inl.h"
 #include "kernel/kernels-inl.h"
 #endif

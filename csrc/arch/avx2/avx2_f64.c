@@ -1,4 +1,4 @@
-/* The x86-64 backend in double: primitives under the general passes. */
+/* The x86-64 backend in double: primitives under the portable microkernels. */
 #ifdef __x86_64__
 #define REAL_IS_DOUBLE
 #include "arch/avx2/avx2.h"
@@ -22,24 +22,23 @@ INLINE real sum_lanes(vec v) {
 
 #define CONVERTS(type) ((type) == FLOAT64 || (type) == FLOAT32)
 
-INLINE vec load_vec(enum element type, const char *from) {
+INLINE vec load_vec(enum dtype type, const char *from) {
     if (type == FLOAT64) return (vec)_mm256_loadu_si256((const void *)from);
     return _mm256_cvtps_pd((__m128)_mm_loadu_si128((const void *)from));
 }
 
-INLINE void store_vec(enum element type, char *to, vec v) {
+INLINE void store_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT64)
         _mm256_storeu_si256((void *)to, (__m256i)v);
     else
         _mm_storeu_si128((void *)to, (__m128i)_mm256_cvtpd_ps(v));
 }
 
-INLINE void stream_vec(enum element type, char *to, vec v) {
+INLINE void stream_vec(enum dtype type, char *to, vec v) {
     (void)type;
     stream_32_bytes(to, (__m256i)v);
 }
 
 #define KERNELS armnorm_avx2_f64
-#include "kernel/row_passes-inl.h"
 #include "kernel/kernels-inl.h"
 #endif

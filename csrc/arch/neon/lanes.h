@@ -1,4 +1,4 @@
-/* One statistic of a group of 1, 2 or 4 rows in one NEON register, a lane to a row. */
+/* One statistic of 1, 2 or 4 rows in one NEON register, a lane to a row. */
 #pragma once
 
 #include "arch/neon/steps.h"
@@ -18,14 +18,14 @@ INLINE void store_lanes(real *to, vec v, size_t first, size_t rows) {
         vst1q_f32(to, v);
 }
 
-INLINE vec pairwise(bool peak, vec a, vec b) {
-    return peak ? (vec)vpmaxq_u32((uint32x4_t)a, (uint32x4_t)b) : vpaddq_f32(a, b);
+INLINE vec pairwise(bool absmax, vec a, vec b) {
+    return absmax ? (vec)vpmaxq_u32((uint32x4_t)a, (uint32x4_t)b) : vpaddq_f32(a, b);
 }
 
-/* The total, or the peak, of each of 1, 2 or 4 vectors, a lane to each. */
-INLINE vec across_lanes(bool peak, size_t count, const vec v[]) {
-    vec low = pairwise(peak, v[0], v[1 % count]);
-    return pairwise(peak, low, count == 4 ? pairwise(peak, v[2], v[3]) : low);
+/* The total, or the largest magnitude, of each of 1, 2 or 4 vectors, a lane to each. */
+INLINE vec across_lanes(bool absmax, size_t count, const vec v[]) {
+    vec low = pairwise(absmax, v[0], v[1 % count]);
+    return pairwise(absmax, low, count == 4 ? pairwise(absmax, v[2], v[3]) : low);
 }
 
 /* An instruction on v, in place, whose last operand is one lane of `lanes`. Given the intrinsic,

@@ -1,5 +1,5 @@
 /* The 32-bit ARM backend in float. With half as many registers as neon.c counts on, it takes the
- * general passes. Only this file is compiled for NEON, which some 32-bit cores lack. */
+ * portable microkernels. Only this file is compiled for NEON, which some 32-bit cores lack. */
 #ifdef __arm__
 
 /* Where the command line leaves NEON out, an attribute brings it in. That takes a floating-point
@@ -16,10 +16,9 @@
 #include "arch/neon/primitives.h"
 
 #define KERNELS armnorm_neon_f32
-#include "kernel/row_passes-inl.h"
 #include "kernel/kernels-inl.h"
 #else
-#include "core/backend.h"
+#include "kernel/tile.h"
 
 const struct kernels armnorm_neon_f32 = {0}; /* runtime/cpu.c passes over an empty table */
 #endif

@@ -1,4 +1,4 @@
-/* The AArch64 backend in double: primitives under the general passes. */
+/* The AArch64 backend in double: primitives under the portable microkernels. */
 #ifdef __aarch64__
 #include <arm_neon.h>
 
@@ -18,12 +18,12 @@ INLINE row_vec square_roots(row_vec v) { return vsqrtq_f64(v); }
 
 #define CONVERTS(type) ((type) == FLOAT64 || (type) == FLOAT32)
 
-INLINE vec load_vec(enum element type, const char *from) {
+INLINE vec load_vec(enum dtype type, const char *from) {
     if (type == FLOAT64) return vreinterpretq_f64_u8(vld1q_u8((const uint8_t *)from));
     return vcvt_f64_f32(vreinterpret_f32_u8(vld1_u8((const uint8_t *)from)));
 }
 
-INLINE void store_vec(enum element type, char *to, vec v) {
+INLINE void store_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT64)
         vst1q_u8((uint8_t *)to, vreinterpretq_u8_f64(v));
     else
@@ -31,6 +31,5 @@ INLINE void store_vec(enum element type, char *to, vec v) {
 }
 
 #define KERNELS armnorm_neon_f64
-#include "kernel/row_passes-inl.h"
 #include "kernel/kernels-inl.h"
 #endif

@@ -3,7 +3,7 @@
 
 #include <arm_neon.h>
 
-#include "kernel/elements-inl.h"
+#include "kernel/real-inl.h"
 
 typedef float32x4_t vec;
 
@@ -11,8 +11,11 @@ INLINE vec splat(real value) { return vdupq_n_f32(value); }
 INLINE real first_lane(vec v) { return vgetq_lane_f32(v, 0); }
 INLINE vec absolute(vec v) { return vabsq_f32(v); }
 INLINE vec maximum(vec a, vec b) { return (vec)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
+INLINE vec nearer_zero(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
+INLINE vec positive_part(vec v) { return vmaxq_f32(v, splat(0)); }
 
 #ifdef __aarch64__
+INLINE vec divide(vec a, vec b) { return vdivq_f32(a, b); }
 INLINE real sum_lanes(vec v) { return vaddvq_f32(v); }
 INLINE row_vec square_roots(row_vec v) { return vsqrtq_f32(v); }
 #define CONVERTS(type) ((type) != FLOAT64)
@@ -32,7 +35,13 @@ INLINE vec read_register(const char *from) { return *(const volatile unaligned_v
 INLINE void write_register(char *to, vec v) { *(volatile unaligned_vec *)to = v; }
 
 INLINE int32x4_t nearest_integers(vec v) { return vcvtnq_s32_f32(v); }
-#else /* The first NEON cores have no fused multiply-add, no float16, and only truncate. */
+#else /* The first NEON cores have no divide, fused multiply-add or float16, and only truncate. */
+INLINE vec divide(vec a, vec b) {
+    vec reciprocal = vrecpeq_f32(b);
+    UNROLL(newton_step, 2) reciprocal *= vrecpsq_f32(b, reciprocal);
+    return a * reciprocal;
+}
+
 INLINE real sum_lanes(vec v) { return (v[0] + v[1]) + (v[2] + v[3]); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vmlaq_f32(c, a, b); }
 INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }
@@ -46,7 +55,7 @@ INLINE int32x4_t nearest_integers(vec v) {
 }
 #endif
 
-INLINE vec widen(enum element type, uint16x4_t halves) {
+INLINE vec widen(enum dtype type, uint16x4_t halves) {
 #ifdef __aarch64__
     if (type == FLOAT16) return vcvt_f32_f16(vreinterpret_f16_u16(halves));
 #endif
@@ -54,7 +63,7 @@ INLINE vec widen(enum element type, uint16x4_t halves) {
     return (vec)vshll_n_u16(halves, 16);
 }
 
-INLINE uint16x4_t narrow(enum element type, vec v) {
+INLINE uint16x4_t narrow(enum dtype type, vec v) {
 #ifdef __aarch64__
     if (type == FLOAT16) return vreinterpret_u16_f16(vcvt_f16_f32(v));
 #endif
@@ -69,16 +78,16 @@ INLINE uint16x4_t narrow(enum element type, vec v) {
     return vaddhn_u32(bits, (vdupq_n_u32(0x7fff) - odd) & vceqq_f32(v, v));
 }
 
-INLINE int8x8_t saturate(enum element type, int16x8_t v) {
+INLINE int8x8_t saturate(enum dtype type, int16x8_t v) {
     return type == INT8 ? vqmovn_s16(v) : (int8x8_t)vqmovun_s16(v);
 }
 
-INLINE vec load_vec(enum element type, const char *from) {
+INLINE vec load_vec(enum dtype type, const char *from) {
     if (type == FLOAT32) return read_register(from);
     return widen(type, vreinterpret_u16_u8(vld1_u8((const uint8_t *)from)));
 }
 
-INLINE void store_vec(enum element type, char *to, vec v) {
+INLINE void store_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT32) {
         write_register(to, v);
     } else if (element_size(type) == 2) {

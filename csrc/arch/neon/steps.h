@@ -6,18 +6,6 @@
 
 #include "arch/neon/primitives.h"
 
-/* Has a value computed by this point, and not wherever the compiler finds it is first needed.
- * With flags-clang-aarch64.txt, this keeps the instructions in the order written. */
-#define IN_ORDER(value)                         \
-    ({                                          \
-        __auto_type computed = (value);         \
-        __asm__ volatile("" : : "w"(computed)); \
-        computed;                               \
-    })
-
-/* Hides a pointer's origin from the compiler, which then keeps it in a register of its own. */
-#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
-
 /* The pointer, which then moves on a row. Left to itself the compiler would keep a multiple of the
  * stride for each row, and run out of registers. */
 #define NEXT_ROW(pointer, stride)          \
@@ -37,40 +25,40 @@ enum { MOVES_WHOLE_STEPS = false };
 #endif
 
 /* 16-bit elements go to v[0] and v[2]. */
-INLINE void load_packed(enum element type, const char *from, vec v[4]) {
+INLINE void load_packed(enum dtype type, const char *from, vec v[4]) {
     size_t registers = element_size(type);
 #ifdef __clang__
     if (type == FLOAT32) {
         uint8x16x4_t all = vld1q_u8_x4((const uint8_t *)from);
-        EACH(k, 4) v[k] = (vec)all.val[k];
+        UNROLL(k, 4) v[k] = (vec)all.val[k];
         return;
     }
     if (registers == 2) {
         uint8x16x2_t both = vld1q_u8_x2((const uint8_t *)from);
-        EACH(k, 2) v[2 * k] = (vec)both.val[k];
+        UNROLL(k, 2) v[2 * k] = (vec)both.val[k];
         return;
     }
 #endif
-    EACH(k, registers) v[k * 4 / registers] = read_register(from + 16 * k);
+    UNROLL(k, registers) v[k * 4 / registers] = read_register(from + 16 * k);
 }
 
-INLINE vec widen_high(enum element type, uint16x8_t halves) {
+INLINE vec widen_high(enum dtype type, uint16x8_t halves) {
     if (type == BFLOAT16) return (vec)vshll_high_n_u16(halves, 16);
     vec wide; /* clang may make two instructions of vcvt_high_f32_f16 */
     __asm__("fcvtl2 %0.4s, %1.8h" : "=w"(wide) : "w"(halves));
     return wide;
 }
 
-INLINE void unpack(enum element type, size_t count, vec v[]) {
+INLINE void unpack(enum dtype type, size_t count, vec v[]) {
     if (type == FLOAT32) return;
-    EACH(k, count / 2) {
+    UNROLL(k, count / 2) {
         uint16x8_t halves = (uint16x8_t)v[2 * k];
         v[2 * k] = IN_ORDER(widen(type, vget_low_u16(halves)));
         v[2 * k + 1] = IN_ORDER(widen_high(type, halves));
     }
 }
 
-INLINE vec packed_ones(enum element type) {
+INLINE vec packed_ones(enum dtype type) {
     return (vec)vdupq_n_u16(type == FLOAT16 ? 0x3c00 : 0x3f80);
 }
 
@@ -79,7 +67,7 @@ INLINE vec packed_ones(enum element type) {
 #ifdef HAS_NEWER_INSTRUCTIONS
 enum { NEWER_INSTRUCTIONS = true };
 
-INLINE vec multiply_add_half(enum element type, size_t half, vec a, vec b, vec sum) {
+INLINE vec multiply_add_half(enum dtype type, size_t half, vec a, vec b, vec sum) {
 #define WIDENING(instruction, shape) \
     __asm__ volatile(instruction " %0.4s, %1." shape ", %2." shape : "+w"(sum) : "w"(a), "w"(b))
     if (type == FLOAT16 && half == 0) WIDENING("fmlal", "4h");
@@ -93,7 +81,7 @@ enum { NEWER_INSTRUCTIONS = false };
 #define multiply_add_half(type, half, a, b, sum) ((void)(type), (void)(a), (sum))
 #endif
 
-#define EACH_PAIR(k) EACH(k, count / 2)
+#define EACH_PAIR(k) UNROLL(k, count / 2)
 
 /* A conversion that fills the low half of a register from one vector, and then its high half. */
 #define NARROW_PAIRS(instruction, low, high, wide)                 \
@@ -125,7 +113,7 @@ INLINE void pack_bfloat16(size_t count, vec v[]) {
 }
 
 /* Packs 4 or 8 vectors into the first registers of v. */
-INLINE void pack(enum element type, size_t count, vec v[]) {
+INLINE void pack(enum dtype type, size_t count, vec v[]) {
     if (type == FLOAT16) {
         NARROW_PAIRS("fcvtn", "4h", "8h", "4s");
     } else if (type == BFLOAT16) {
@@ -135,7 +123,7 @@ INLINE void pack(enum element type, size_t count, vec v[]) {
         pack_bfloat16(count, v);
 #endif
     } else if (type != FLOAT32) {
-        EACH(k, count) v[k] = IN_ORDER((vec)nearest_integers(v[k]));
+        UNROLL(k, count) v[k] = IN_ORDER((vec)nearest_integers(v[k]));
         NARROW_PAIRS("sqxtn", "4h", "8h", "4s");
         count /= 2;
         if (type == INT8) NARROW_PAIRS("sqxtn", "8b", "16b", "8h");
@@ -144,7 +132,7 @@ INLINE void pack(enum element type, size_t count, vec v[]) {
 }
 
 /* Stores one packed step. */
-INLINE void store_packed(enum element type, char *to, const vec v[]) {
+INLINE void store_packed(enum dtype type, char *to, const vec v[]) {
 #ifdef __clang__
     if (type == FLOAT32) {
         uint8x16x4_t all = {
@@ -155,22 +143,36 @@ INLINE void store_packed(enum element type, char *to, const vec v[]) {
         return vst1q_u8_x2((uint8_t *)to, ((uint8x16x2_t){{(uint8x16_t)v[0], (uint8x16_t)v[1]}}));
 #else
     if (type == FLOAT32) { /* not volatile, so that gcc pairs them */
-        EACH(k, 4) ((unaligned_vec *)to)[k] = v[k];
+        UNROLL(k, 4) ((unaligned_vec *)to)[k] = v[k];
         return;
     }
 #endif
-    EACH(k, element_size(type)) write_register(to + 16 * k, v[k]);
+    UNROLL(k, element_size(type)) write_register(to + 16 * k, v[k]);
 }
 
 #define HAS_WHOLE_STEPS
 
-INLINE void load_whole_step(enum element type, const char *from, vec v[4]) {
+INLINE void load_whole_step(enum dtype type, const char *from, vec v[4]) {
     load_packed(type, from, v);
     unpack(type, 4, v);
 }
 
-INLINE void store_whole_step(enum element type, char *to, const vec v[4]) {
+INLINE void store_whole_step(enum dtype type, char *to, const vec v[4]) {
     vec packed[4] = {v[0], v[1], v[2], v[3]};
     pack(type, 4, packed);
     store_packed(type, to, packed);
 }
+
+#ifdef HAS_NEWER_INSTRUCTIONS
+#define HAS_FLOAT16_ADD
+
+/* float has over twice float16's digits, so adding there and rounding again gives the same sum. */
+INLINE void add_float16_step(const char *x, const char *residual, char *total) {
+    vec sum[4], addend[4];
+    load_packed(FLOAT16, x, sum);
+    load_packed(FLOAT16, residual, addend);
+    UNROLL(k, 2)
+        __asm__("fadd %0.8h, %1.8h, %2.8h" : "=w"(sum[k]) : "w"(sum[2 * k]), "w"(addend[2 * k]));
+    store_packed(FLOAT16, total, sum);
+}
+#endif

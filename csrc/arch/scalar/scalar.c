@@ -1,7 +1,7 @@
 /* The portable backend, always built. scalar_f64.c is this file in double.
  * Its vectors are the compiler's own, which become scalars on a core that has none. */
 #define LEAN true
-#include "kernel/elements-inl.h"
+#include "kernel/real-inl.h"
 
 typedef row_vec vec;
 
@@ -11,10 +11,10 @@ INLINE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec absolute(vec v) { return (vec)((row_mask)v & ~(row_mask)splat((real)-0.0)); }
 INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }
 
-INLINE vec maximum(vec a, vec b) {
-    row_mask first = (row_mask)a > (row_mask)b;
-    return (vec)((first & (row_mask)a) | (~first & (row_mask)b));
-}
+INLINE vec maximum(vec a, vec b) { return choose((row_mask)a > (row_mask)b, a, b); }
+INLINE vec nearer_zero(vec a, vec b) { return choose((row_mask)a < (row_mask)b, a, b); }
+INLINE vec positive_part(vec v) { return choose(v < 0, splat(0), v); }
+INLINE vec divide(vec a, vec b) { return a / b; }
 
 INLINE real sum_lanes(vec v) {
     return ROW_LANES == 2 ? v[0] + v[1] : (v[0] + v[1]) + (v[2 % ROW_LANES] + v[3 % ROW_LANES]);
@@ -22,13 +22,12 @@ INLINE real sum_lanes(vec v) {
 
 #define CONVERTS(type) ((type) == REAL)
 typedef vec unaligned_vec UNALIGNED;
-INLINE vec load_vec(enum element type, const char *from) {
+INLINE vec load_vec(enum dtype type, const char *from) {
     return (void)type, *(const unaligned_vec *)from;
 }
-INLINE void store_vec(enum element type, char *to, vec v) { (void)type, *(unaligned_vec *)to = v; }
+INLINE void store_vec(enum dtype type, char *to, vec v) { (void)type, *(unaligned_vec *)to = v; }
 
 #ifndef KERNELS
 #define KERNELS armnorm_scalar_f32
 #endif
-#include "kernel/row_passes-inl.h"
 #include "kernel/kernels-inl.h"

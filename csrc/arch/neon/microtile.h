@@ -1,0 +1,95 @@
+/* How sum.h and apply.h move along 1, 2 or 4 rows at once. */
+#pragma once
+
+#include "arch/neon/lanes.h"
+#include "kernel/statistics-inl.h"
+#include "kernel/vector-inl.h"
+
+#define HAS_ROW_MICROKERNELS /* row_microkernels-inl.h says what these mean */
+enum { ROWS_TOGETHER = 4, PREFETCHED_BYTES = 8192 };
+enum { APPLIES_TAILS = false, KEEPS_FLOAT16 = true, RUNS_IN_ORDER = true };
+
+INLINE void advance(const char **cursor, enum dtype type, ptrdiff_t columns) {
+    *cursor += columns * (ptrdiff_t)element_size(type);
+    OPAQUE(*cursor);
+}
+
+/* `width` is STEP, which leaves a 16-bit type packed, or LANES. */
+INLINE void peek(enum dtype type, const char *from, size_t width, vec v[]) {
+    if (width == STEP)
+        load_packed(type, from, v);
+    else
+        v[0] = load_vec(type, from);
+}
+
+/* The same, and moves on. A load of several registers takes no offset, but can move its pointer at
+ * no cost; clang must be kept from adding those moves up. Single loads take offsets. */
+INLINE void take(enum dtype type, const char **cursor, size_t width, vec v[]) {
+    peek(type, *cursor, width, v);
+    *cursor += width * element_size(type);
+    if (MOVES_WHOLE_STEPS) OPAQUE(*cursor);
+}
+
+/* Stores, and moves on. A whole step must be packed already. */
+INLINE void put(enum dtype type, char **to, size_t width, const vec v[]) {
+    if (width == STEP)
+        store_packed(type, *to, v);
+    else
+        store_vec(type, *to, v[0]);
+    *to += width * element_size(type);
+    OPAQUE(*to);
+}
+
+/* What is in registers at one time. Its vectors are numbered row by row:
+ *
+ *                      a step: 16 columns                    two steps               LANES wide
+ *     first_row        [ 0 | 1 | 2 | 3 ]      or     [ 0 | 1 | 2 | 3 ][ 4 | ... ]   or   [ 0 ]
+ *     first_row + 1    [ 4 | 5 | 6 | 7 ]                                                 [ 1 ] ...
+ *
+ * Every field is a constant wherever one is used, so that the loops over it unroll. */
+struct microtile {
+    size_t first_row, rows;
+    size_t first_column, columns; /* counted from where the loop's iteration starts */
+};
+
+enum { MICROTILE_VECTORS = 8 };
+
+INLINE size_t vectors_in(struct microtile mt) { return mt.rows * mt.columns / LANES; }
+INLINE size_t width_of(struct microtile mt) { return mt.columns >= STEP ? STEP : LANES; }
+INLINE size_t row_of(struct microtile mt, size_t i) {
+    return mt.first_row + i * LANES / mt.columns;
+}
+INLINE size_t column_of(struct microtile mt, size_t i) {
+    return mt.first_column + i * LANES % mt.columns;
+}
+
+#define EACH_OF_MICROTILE(i) UNROLL(i, vectors_in(mt))
+/* The first vector of each of its steps, or of its rows if those are narrower. */
+#define EACH_STEP(i) UNROLLED for (size_t i = 0; i < vectors_in(mt); i += width_of(mt) / LANES)
+
+INLINE void take_microtile(enum dtype type, const char *cursors[], struct microtile mt, vec v[]) {
+    EACH_STEP(i) take(type, &cursors[row_of(mt, i)], width_of(mt), v + i);
+}
+
+INLINE void unpack_microtile(enum dtype type, struct microtile mt, vec v[]) {
+    if (width_of(mt) == STEP) unpack(type, vectors_in(mt), v);
+}
+
+INLINE void put_microtile(enum dtype type, char *pointers[], struct microtile mt, vec v[]) {
+    size_t width = width_of(mt);
+    if (width == STEP) pack(type, vectors_in(mt), v);
+    EACH_STEP(i)
+        put(type, &pointers[row_of(mt, i)], width,
+            v + (width == STEP ? i * element_size(type) / 4 : i));
+}
+
+/* An iteration covers `columns` columns of each row, in as few microtiles as hold them. */
+INLINE size_t microtiles_in(size_t rows, size_t columns) {
+    return divide_up(rows * columns, MICROTILE_VECTORS * LANES);
+}
+
+INLINE struct microtile microtile_of(size_t rows, size_t columns, size_t index) {
+    if (microtiles_in(rows, columns) == 1) return (struct microtile){0, rows, 0, columns};
+    if (rows == 1) return (struct microtile){0, 1, index * 2 * STEP, 2 * STEP};
+    return (struct microtile){index * 2 % rows, 2, index * 2 / rows * STEP, STEP};
+}

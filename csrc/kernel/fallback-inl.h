@@ -1,0 +1,206 @@
+/* The fallback, for rows that have failed the accuracy check, in either layout. Each stage leaves
+ * the accurate rows alone, and what it does to another depends on that row only.
+ *
+ *  1. Rows of zeros, such as padding, need at most a look at their bits.
+ *  2. In layer norm, a row is summed again around its mean, and if need be once more.
+ *  3. What is left is near overflow or underflow, or all but constant. It is rescaled or recentred
+ *     until it passes, with its statistics in double.
+ *
+ * Needs the primitive square_roots(row_vec). */
+#pragma once
+
+#include "kernel/statistics-inl.h"
+
+struct fallback {
+    const struct tile *tile;
+    struct statistics statistics;
+    /* Takes these sums, of at least the rows that are not accurate. */
+    void (*sum_again)(const struct fallback *, unsigned flags);
+    void *context;
+};
+
+#define EACH_ROW_VECTOR(row, fallback) \
+    for (size_t row = 0, rows = (fallback)->tile->rows; row < rows; row += ROW_LANES)
+
+INLINE bool is_accurate(struct statistics s, size_t row) {
+    real_bits mask;
+    memcpy(&mask, statistic(s, ACCURATE) + row, sizeof mask);
+    return mask;
+}
+
+/* Rows of layer norm whose sums are both 0. They may hold values too small to square, but their
+ * centre is their mean, and an ordinary eps is all of their divisor. */
+INLINE row_mask have_zero_sums(struct statistics s, real eps) {
+    if (!(eps >= TINY && eps <= VAST)) return (row_mask){0};
+    return (get(s, SUM) == 0) & (get(s, SQUARES) == 0);
+}
+
+/* ---- Stage 1. Like the next, it returns whether every row is now accurate. ---- */
+
+INLINE bool accept_zero_rows(const struct fallback *fallback) {
+    const struct tile *tile = fallback->tile;
+    enum statistic sum = size_sum(tile->operation);
+    row_mask all = ~(row_mask){0}, suspects = {0};
+    EACH_ROW_VECTOR(row, fallback) {
+        struct statistics own = from_row(fallback->statistics, row);
+        row_mask accurate = (row_mask)get(own, ACCURATE);
+        if (tile->operation == LAYER_NORM) accurate |= have_zero_sums(own, (real)tile->eps);
+        set(own, ACCURATE, (row_vec)accurate);
+        set(own, ABSMAX, get(own, sum));
+        set(own, SHIFT, (row_vec){0});
+        suspects |= ~accurate & (get(own, sum) == 0);
+        all &= accurate;
+    }
+    if (!any_row(suspects)) return all_rows(all);
+
+    /* Squares may have underflowed. */
+    if (sum == SQUARES) fallback->sum_again(fallback, TAKES_ABSMAX | ZERO_TEST);
+    all = ~(row_mask){0};
+    EACH_ROW_VECTOR(row, fallback) {
+        struct statistics own = from_row(fallback->statistics, row);
+        row_vec zeros = {0};
+        row_mask accurate = (row_mask)get(own, ACCURATE),
+                 flat = ~accurate & (get(own, ABSMAX) == 0);
+        set(own, RSTD, choose(flat, zeros, get(own, RSTD)));
+        set(own, ACCURATE, (row_vec)(accurate | flat));
+        if (tile->inv_std.data)
+            report_lanes(tile, row, flat, zeros, zeros, in_all_rows(inv_std_when_flat(tile)));
+        all &= accurate | flat;
+    }
+    return all_rows(all);
+}
+
+/* ---- Stage 2 ---- */
+
+/* Rounding takes a constant row's mean a little off its value. Centring on the value saves a pass.
+ */
+INLINE void centre_constant_rows(const struct tile *tile, struct statistics s) {
+    for (size_t row = 0; !tile->group && row < tile->rows; row++) {
+        real first = read_element(tile->x.type, row_at(&tile->x, row));
+        real *centre = statistic(s, CENTRE) + row, gap = (first - *centre) * 0x1p19f;
+        if (gap * gap < first * first && !is_accurate(s, row)) *centre = first;
+    }
+}
+
+/* Adds SHIFTED to the flags if a row needs it. */
+NOINLINE bool recentre(const struct fallback *fallback, unsigned *flags) {
+    const struct tile *tile = fallback->tile;
+    real per_element = 1 / (real)tile->length, eps = (real)tile->eps;
+    row_mask all = ~(row_mask){0}, any_far = {0};
+    fallback->sum_again(fallback, MOMENTS | CENTRED);
+    EACH_ROW_VECTOR(row, fallback) {
+        struct statistics own = from_row(fallback->statistics, row);
+        row_mask open = ~(row_mask)get(own, ACCURATE);
+        if (!any_row(open)) continue;
+        struct checked checked = check_moments(own, per_element, eps);
+        row_vec centre = get(own, CENTRE), shift = checked.mean;
+        checked.mean += centre;
+        row_mask passed = open & (checked.accurate | have_zero_sums(own, eps));
+
+        /* A mean that is rounded to a real is off by up to half an ulp. That is little enough
+         * within 4 std of 0. Further out it is subtracted in two terms. */
+        row_mask far = passed & (checked.mean * checked.mean > 16 * checked.spread) & (shift != 0);
+        set(own, CENTRE, choose(open & ~far, checked.mean, centre));
+        set(own, SHIFT, choose(far, shift, get(own, SHIFT)));
+        set(own, RSTD, choose(open, checked.rstd, get(own, RSTD)));
+        set(own, ACCURATE, (row_vec)(~open | passed));
+        if (wants_statistics(tile) && all_rows(open))
+            report_rows(tile, row, checked);
+        else if (wants_statistics(tile))
+            report_lanes(tile, row, open, checked.mean, checked.spread, checked.rstd);
+        all &= ~open | passed;
+        any_far |= far;
+    }
+    if (any_row(any_far)) *flags |= SHIFTED;
+    return all_rows(all);
+}
+
+/* ---- Stage 3 ---- */
+
+/* The power of two that brings `size` to between 1 and 2, as far as one exists. */
+INLINE real scale_for(double size) {
+    double power = BIT_CAST(double, uint64_t, BIT_CAST(uint64_t, double, size) & 0x7ffULL << 52);
+    return power > MAX_SCALE       ? 1 / MAX_SCALE
+           : power < 1 / MAX_SCALE ? MAX_SCALE
+                                   : (real)(1 / power);
+}
+
+/* Checks one row by all three sums. Either accepts it, or moves its scale or its centre. */
+NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics own, size_t attempt) {
+    enum operation operation = tile->operation;
+    bool lp = operation != LAYER_NORM && operation != RMS_NORM;
+    real *centre = statistic(own, CENTRE);
+    double scale = *statistic(own, SCALE), absmax = *statistic(own, ABSMAX);
+    double least = lp ? tile->eps : __builtin_sqrt(tile->eps); /* the divisor of a flat row */
+    double length = (double)tile->length, mean_square = *statistic(own, SQUARES) / length;
+    bool in_range = mean_square >= TINY && mean_square <= VAST && least * least <= VAST;
+
+    if (absmax != 0 && !in_range && scale == 1) {
+        *statistic(own, SCALE) = scale_for(absmax + __builtin_fabs(*centre));
+        if (*statistic(own, SCALE) != 1) return *centre = 0, false;
+    }
+
+    /* No element is nearer to the mean than the real that is nearest to it. So with that centre
+     * the check passes, and two moves reach it. A third is allowed for rounding, both before the
+     * one rescaling and after it. */
+    double shift = operation == LAYER_NORM ? *statistic(own, SUM) / length : 0;
+    double variance = mean_square - shift * shift;
+    if (shift * shift > variance && attempt < 3 + 1 + 3) return *centre += (real)shift, false;
+
+    double sum = *statistic(own, size_sum(operation));
+    double spread = !lp ? variance : operation == L2_NORM ? __builtin_sqrt(sum) : sum;
+    double scaled_least = least * scale, rstd, inv_std = 1 / least;
+    if (!__builtin_isfinite(mean_square)) { /* even rescaled: the row holds NaN or Inf */
+        rstd = inv_std = spread = shift = __builtin_nan("");
+    } else if (absmax == 0) {
+        rstd = 0;
+    } else if (scaled_least > 0x1p500) { /* eps dwarfs the row, and its square would overflow */
+        rstd = inv_std / scale;
+    } else if (lp) {
+        rstd = 1 / (spread > scaled_least ? spread : scaled_least);
+    } else {
+        rstd = 1 / __builtin_sqrt(variance + scaled_least * scaled_least);
+        inv_std = rstd * scale;
+    }
+    *statistic(own, SHIFT) = (real)shift;
+    *statistic(own, RSTD) = (real)rstd;
+    memset(statistic(own, ACCURATE), 0xff, sizeof(real));
+    report_row(tile, row, (real)((*centre + shift) / scale),
+               (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
+    return true;
+}
+
+NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
+    const struct tile *tile = fallback->tile;
+    struct statistics s = fallback->statistics;
+    for (size_t row = 0; row < tile->rows; row++) {
+        statistic(s, SCALE)[row] = 1;
+        if (!__builtin_isfinite(statistic(s, CENTRE)[row])) statistic(s, CENTRE)[row] = 0;
+    }
+    unsigned sums = first_sums(tile->operation) | TAKES_SQUARES | TAKES_ABSMAX, flags = 0;
+    for (size_t attempt = 0, done = false; !done; attempt++) {
+        fallback->sum_again(fallback, sums | SCALED | CENTRED);
+        done = true;
+        for (size_t row = 0; row < tile->rows; row++)
+            done &= is_accurate(s, row) || refine(tile, row, from_row(s, row), attempt);
+    }
+    for (size_t row = 0; row < tile->rows; row++) {
+        if (statistic(s, SCALE)[row] != 1) flags |= SCALED;
+        if (statistic(s, SHIFT)[row] != 0) flags |= CENTRED | SHIFTED;
+    }
+    return flags;
+}
+
+/* ---- All three. These, like stage 3, return the flags that apply needs besides its own. ---- */
+
+NOINLINE unsigned recentre_rows(const struct fallback *fallback) {
+    unsigned flags = 0;
+    centre_constant_rows(fallback->tile, fallback->statistics);
+    if (recentre(fallback, &flags) || recentre(fallback, &flags)) return flags;
+    return rescale_rows(fallback);
+}
+
+NOINLINE unsigned fall_back(const struct fallback *fallback) {
+    if (accept_zero_rows(fallback)) return 0;
+    return (fallback->tile->operation == LAYER_NORM ? recentre_rows : rescale_rows)(fallback);
+}

@@ -1,0 +1,32 @@
+/* The fast path: layer norm and RMS norm of a contiguous, aligned float32 matrix. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* A row is summed in blocks, since a lane's rounding error grows with the terms that it takes. With
+ * 32, a row built to hurt uses half of the error bound. With 128 it breaks the bound. */
+enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
+
+/* A mean square between these two has lost nothing to underflow or overflow. */
+#define FLOAT_TINY 0x1p-80f
+#define FLOAT_VAST 0x1p120f
+
+struct matrix {
+    const float *x, *scale, *bias; /* scale and bias may be NULL; RMS norm has no bias here */
+    float *y;                      /* may be x */
+    float *mean, *variance, *rstd; /* one to a row; each may be NULL */
+    size_t rows, columns;          /* more than 16 columns */
+    float epsilon;
+    bool beyond_cache; /* so that prefetching pays */
+};
+
+/* Returns how many rows it has done. It stops short of a row whose plain sums are not accurate. */
+typedef size_t matrix_kernel(const struct matrix *);
+
+/* These are no part of the interface. They are visible so that a profiler or a test can find them
+ * in a stripped library. */
+#pragma GCC visibility push(default)
+matrix_kernel armnorm_matrix_norm_row_neon, armnorm_rms_norm_row_neon;
+matrix_kernel armnorm_matrix_norm_row_scalar, armnorm_rms_norm_row_scalar;
+#pragma GCC visibility pop

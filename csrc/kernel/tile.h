@@ -1,0 +1,175 @@
+/* What a kernel is given: a tile of a job, in a layout and in types that it can take as they are.
+ *
+ * A row is a set of elements that are normalised together. A tile has one of two layouts:
+ *   in rows:    a row's elements are adjacent, and an array's stride leads to the next row;
+ *   in columns: the rows lie side by side, and the stride leads to their next elements. */
+#pragma once
+
+#include <stdint.h>
+
+#include "armnorm.h"
+#include "kernel/compiler.h"
+
+enum operation {
+    LAYER_NORM = ARMNORM_LAYER_NORM,
+    RMS_NORM = ARMNORM_RMS_NORM,
+    L2_NORM = ARMNORM_L2_NORM,
+    L1_NORM = ARMNORM_L1_NORM,
+    MAX_NORM = ARMNORM_MAX_NORM,
+};
+
+enum dtype {
+    FLOAT32 = ARMNORM_FLOAT32,
+    FLOAT16 = ARMNORM_FLOAT16,
+    BFLOAT16 = ARMNORM_BFLOAT16,
+    FLOAT64 = ARMNORM_FLOAT64,
+    INT8 = ARMNORM_INT8, /* these two for y alone */
+    UINT8 = ARMNORM_UINT8,
+};
+
+enum role { X, WEIGHT, BIAS, Y, RESIDUAL, TOTAL, MEAN, SPREAD, INV_STD, GATE, ROLES };
+
+/* Sets of them. */
+#define BIT(role) (1u << (role))
+enum {
+    PARAMETERS = BIT(WEIGHT) | BIT(BIAS),
+    STATISTICS = BIT(MEAN) | BIT(SPREAD) | BIT(INV_STD),
+    VALUES = BIT(X) | BIT(Y) | BIT(RESIDUAL) | BIT(TOTAL) | BIT(GATE), /* of x's shape */
+    OUTPUTS = BIT(Y) | BIT(TOTAL) | STATISTICS,
+};
+
+struct array {
+    char *data; /* any alignment; NULL for an array that the tile does not have */
+    enum dtype type;
+    ptrdiff_t stride; /* in bytes */
+};
+
+/* A parallel loop. No two tasks that run at once have the same `worker`. */
+typedef void task_function(void *context, size_t task, size_t worker);
+struct team {
+    void (*run)(const struct team *, task_function *, void *context, size_t tasks);
+    const void *context;
+    size_t workers;
+};
+
+struct tile {
+    /* With a residual, total = x + residual is rounded to total's type, written, and normalised.
+     * With a gate, y is multiplied by silu(gate). y and total may each be an input of x's shape.
+     * The statistics are adjacent values of the compute type; `spread` is the variance or the Lp
+     * norm. */
+    union {
+        struct {
+            struct array x, weight, bias, y, residual, total, mean, spread, inv_std, gate;
+        };
+        struct array arrays[ROLES];
+    };
+    enum operation operation;
+    enum armnorm_activation activation;
+    size_t rows, length; /* a row is never empty */
+    double eps;
+
+    /* The parameters have the compute type, and a stride of 0 if all rows, or all lines, share
+     * them. In rows, a row is `parts` equal parts of over 16 elements, or just one. Each part has
+     * one value if `uniform`, and else all parts have the same values, one to an element. In
+     * columns, each row has `group` adjacent lanes of every line. A line has one value if
+     * `uniform`, and else one to a lane; those that have a stride may have any float type. */
+    size_t parts, group; /* `group` is 0 in rows */
+    bool uniform;
+
+    bool via_float32;        /* y is the float32 result, rounded again */
+    bool beyond_cache;       /* the whole job is too large for y to stay cached */
+    bool accumulates;        /* among the kernels: the sums of earlier lines are to be added to */
+    const struct team *team; /* may share the work on a long row; NULL for this thread alone */
+};
+
+/* The general kernels of one instruction set, in one compute type. */
+struct kernels {
+    void (*rows)(const struct tile *);
+    void (*columns)(const struct tile *, void *scratch); /* of at most STRIP_LANES lanes */
+    void (*add)(const struct tile *);                    /* only the total, in rows */
+    void (*map)(const struct tile *); /* no norm: only x's conversion, activation or gate */
+    size_t scratch_size;
+};
+
+extern const struct kernels armnorm_scalar_f32, armnorm_scalar_f64, armnorm_neon_f32,
+    armnorm_neon_f64, armnorm_avx2_f32, armnorm_avx2_f64;
+
+/* On AArch64, a bit for each dtype that this core has instructions beyond ARMv8.0 for. */
+extern _Atomic unsigned armnorm_newer_types;
+
+enum {
+    CACHE_LINE = 64,
+    SHORT_ROW = 16, /* up to here a row stays in NEON's registers, and its parameters are in full */
+    STRIP_LANES = 1024,
+    /* Long work is summed in segments. Their bounds follow from its size alone, so the thread count
+     * cannot change a bit of the result. Under 4 segments are not worth waking a thread for. */
+    SEGMENT_ELEMENTS = 1 << 15,
+    LONG_ROW = 4 * SEGMENT_ELEMENTS,
+    MAX_SEGMENTS = 16,
+};
+
+static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+
+static inline size_t count_segments(size_t elements) {
+    return elements < LONG_ROW ? 1 : smaller(elements / SEGMENT_ELEMENTS, MAX_SEGMENTS);
+}
+
+static inline void parallel_for(const struct team *team, task_function *run, void *context,
+                                size_t tasks) {
+    if (team) return team->run(team, run, context, tasks);
+    for (size_t task = 0; task < tasks; task++) run(context, task, 0);
+}
+
+/* ---- Arrays and slices, in rows ---- */
+
+INLINE size_t element_size(enum dtype type) {
+    return type == FLOAT64 ? 8 : type == FLOAT32 ? 4 : type == INT8 || type == UINT8 ? 1 : 2;
+}
+
+INLINE char *row_at(const struct array *array, size_t row) {
+    return array->data + (ptrdiff_t)row * array->stride;
+}
+
+INLINE bool is_dense(const struct array *array, size_t length) {
+    return array->stride == (ptrdiff_t)(length * element_size(array->type));
+}
+
+INLINE bool has_parameters(const struct tile *tile) { return tile->weight.data || tile->bias.data; }
+
+INLINE bool shares_parameters(const struct tile *tile) {
+    return !(tile->weight.stride | tile->bias.stride);
+}
+
+/* Whether something stands between z * weight + bias and its rounding to y's type. */
+INLINE bool has_epilogue(const struct tile *tile) {
+    return tile->activation || tile->gate.data || tile->via_float32;
+}
+
+INLINE void skip_rows(struct tile *tile, size_t count) {
+    UNROLL(role, ROLES)
+        if (tile->arrays[role].data) tile->arrays[role].data = row_at(&tile->arrays[role], count);
+}
+
+INLINE void skip_elements(struct array *array, size_t count) {
+    if (array->data) array->data += count * element_size(array->type);
+}
+
+NOINLINE void slice_rows(struct tile *slice, const struct tile *tile, size_t first, size_t count) {
+    *slice = *tile;
+    skip_rows(slice, first);
+    slice->rows = count;
+}
+
+/* The parameters move along if they have a value for each element. */
+NOINLINE void slice_columns(struct tile *slice, const struct tile *tile, size_t first,
+                            size_t count) {
+    *slice = *tile;
+    slice->length = count;
+    if (!first) return;
+    skip_elements(&slice->x, first), skip_elements(&slice->y, first);
+    skip_elements(&slice->residual, first), skip_elements(&slice->total, first);
+    skip_elements(&slice->gate, first);
+    if (!tile->uniform) skip_elements(&slice->weight, first), skip_elements(&slice->bias, first);
+}

@@ -1,0 +1,111 @@
+/* Which variants of the microkernels are compiled with constant flags and types, and how one is
+ * found. All others share one general copy of each, in kernels of their own (see run-inl.h).
+ *
+ * Needs what the microkernels list. A backend may first define WANTS(flags, x, y), to have fewer.
+ */
+#pragma once
+
+#include "kernel/row_microkernels-inl.h" /* first, for RUNS_IN_ORDER */
+
+#include "kernel/column_microkernels-inl.h"
+#include "kernel/elementwise-inl.h"
+
+#ifndef WANTS
+#define WANTS(flags, x, y) true
+#endif
+
+/* For which of the pairs of types below a variant is wanted. Sums have x's type for both. */
+#define ONE_TYPE(x, y) ((x) == (y))
+#define ANY_Y(x, y) ((x) == (y) || (x) == REAL)
+#define MORE_ONE_TYPE(x, y) (ONE_TYPE(x, y) && !LEAN)
+#define MORE_ANY_Y(x, y) (ANY_Y(x, y) && !LEAN)
+#define KEPT(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && KEEPS_FLOAT16)
+#define TWO_TYPES(x, y) ((x) != (y))
+#define REALS(x, y) ((x) == REAL && (y) == REAL)
+
+/* A backend with its own sum_rows must have all of the first sums and `centred`, since the general
+ * copy adds in another order. Every variant of apply that fits a row gives it the same bits. */
+// clang-format off
+#define VARIANTS(V)                                                                                   \
+    V(sum_rows,      moments,      MOMENTS,                                         ONE_TYPE)         \
+    V(sum_rows,      squares,      TAKES_SQUARES,                                   ONE_TYPE)         \
+    V(sum_rows,      magnitudes,   TAKES_SUM | ABSOLUTE,                            ONE_TYPE)         \
+    V(sum_rows,      absmax,       TAKES_ABSMAX,                                    ONE_TYPE)         \
+    V(sum_rows,      centred,      MOMENTS | CENTRED,                               ONE_TYPE)         \
+    V(sum_rows,      zero_test,    TAKES_ABSMAX | ZERO_TEST,                        MORE_ONE_TYPE)    \
+    V(sum_rows,      add_moments,  MOMENTS | ADDS | KEEPS,                          ONE_TYPE)         \
+    V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS | KEEPS,                    ONE_TYPE)         \
+    V(sum_rows,      keep_moments, MOMENTS | KEEPS,                                 KEPT)             \
+    V(sum_rows,      keep_squares, TAKES_SQUARES | KEEPS,                           KEPT)             \
+    V(sum_rows,      keep_sizes,   TAKES_SUM | ABSOLUTE | KEEPS,                    KEPT)             \
+    V(sum_rows,      keep_absmax,  TAKES_ABSMAX | KEEPS,                            KEPT)             \
+    V(apply_rows,    layer,        APPLIES | CENTRED | AFFINE,                      ANY_Y)            \
+    V(apply_rows,    weighted,     APPLIES | WEIGHTED,                              ANY_Y)            \
+    V(apply_rows,    bare,         APPLIES,                                         ANY_Y)            \
+    V(apply_rows,    centred,      APPLIES | CENTRED,                               ANY_Y)            \
+    V(apply_rows,    channel,      APPLIES | UNIFORM | CENTRED | AFFINE,            ANY_Y)            \
+    V(apply_rows,    no_bias,      APPLIES | CENTRED | WEIGHTED,                    MORE_ANY_Y)       \
+    V(apply_rows,    affine,       APPLIES | AFFINE,                                MORE_ANY_Y)       \
+    V(apply_rows,    scale,        APPLIES | UNIFORM | WEIGHTED,                    MORE_ANY_Y)       \
+    V(apply_rows,    no_weight,    APPLIES | CENTRED | BIASED,                      MORE_ONE_TYPE)    \
+    V(apply_rows,    far,          APPLIES | FAR | AFFINE,                          MORE_ONE_TYPE)    \
+    V(apply_rows,    far_channel,  APPLIES | UNIFORM | FAR | AFFINE,                MORE_ONE_TYPE)    \
+    V(sum_columns,   moments,      IN_COLUMNS | MOMENTS,                            ONE_TYPE)         \
+    V(sum_columns,   squares,      IN_COLUMNS | TAKES_SQUARES,                      ONE_TYPE)         \
+    V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                  ONE_TYPE)         \
+    V(sum_columns,   magnitudes,   IN_COLUMNS | TAKES_SUM | ABSOLUTE,               MORE_ONE_TYPE)    \
+    V(sum_columns,   absmax,       IN_COLUMNS | TAKES_ABSMAX,                       MORE_ONE_TYPE)    \
+    V(apply_columns, bare,         APPLIES_DOWN,                                    ONE_TYPE)         \
+    V(apply_columns, centred,      APPLIES_DOWN | CENTRED,                          ONE_TYPE)         \
+    V(apply_columns, by_lane,      APPLIES_DOWN | CENTRED | AFFINE,                 ONE_TYPE)         \
+    V(apply_columns, by_line,      APPLIES_DOWN | UNIFORM | CENTRED | AFFINE,       ONE_TYPE)         \
+    V(apply_columns, by_element,   APPLIES_DOWN | PER_ELEMENT | CENTRED | AFFINE,   REALS)            \
+    V(apply_columns, far_by_lane,  APPLIES_DOWN | FAR | AFFINE,                     MORE_ONE_TYPE)    \
+    V(apply_columns, far_by_line,  APPLIES_DOWN | UNIFORM | FAR | AFFINE,           ONE_TYPE)         \
+    V(map_elements,  convert,      ELEMENTWISE,                                     TWO_TYPES)        \
+    V(map_elements,  add,          ELEMENTWISE | ADDS | ALIKE,                      ONE_TYPE)         \
+    V(map_elements,  gate,         ELEMENTWISE | GATED | ALIKE,                     REALS)            \
+    V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,         REALS)            \
+    V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,         REALS)            \
+    V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,         REALS)            \
+    V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,    REALS)
+
+#define PAIRS(P, ...)                                                                       \
+    P(REAL, REAL, __VA_ARGS__)    P(FLOAT16, FLOAT16, __VA_ARGS__) P(BFLOAT16, BFLOAT16, __VA_ARGS__) \
+    P(REAL, FLOAT16, __VA_ARGS__) P(FLOAT16, REAL, __VA_ARGS__)    P(REAL, INT8, __VA_ARGS__)         \
+    P(REAL, BFLOAT16, __VA_ARGS__) P(BFLOAT16, REAL, __VA_ARGS__)  P(REAL, UINT8, __VA_ARGS__)
+// clang-format on
+
+typedef void variant(const struct tile *, struct statistics);
+
+#define IS_WANTED(x, y, flags, types) \
+    (IS_SPECIALISED(x) && IS_SPECIALISED(y) && types(x, y) && WANTS(flags, x, y))
+
+/* A function to each, since a compiler's time grows faster than a function's size. Its name is the
+ * microkernel's, the variant's and the two types', as in apply_rows_layer_REAL_FLOAT16. */
+#define DEFINE_FOR_PAIR(x, y, microkernel, name, flags, types)                         \
+    NOINLINE void microkernel##_##name##_##x##_##y(const struct tile *tile,            \
+                                                   struct statistics statistics) {     \
+        if (IS_WANTED(x, y, flags, types)) microkernel(flags, x, y, tile, statistics); \
+    }
+#define DEFINE_VARIANT(...) PAIRS(DEFINE_FOR_PAIR, __VA_ARGS__)
+VARIANTS(DEFINE_VARIANT)
+
+#define PAIR_NAME(x, y, ...) x##_TO_##y,
+#define PAIR_NUMBER(x, y, ...) [x][y] = x##_TO_##y,
+#define ENTRY(x, y, microkernel, name, flags, types) \
+    IS_WANTED(x, y, flags, types) ? microkernel##_##name##_##x##_##y : NULL,
+#define CASE(microkernel, name, flags, types)                                                    \
+    case flags: {                                                                                \
+        static variant *const by_pair[] = {NULL, PAIRS(ENTRY, microkernel, name, flags, types)}; \
+        return by_pair[pair];                                                                    \
+    }
+
+/* NULL if there is none. */
+NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_type) {
+    enum { OTHER_PAIR, PAIRS(PAIR_NAME, ) };
+    static const unsigned char pairs[UINT8 + 1][UINT8 + 1] = {PAIRS(PAIR_NUMBER, )};
+    size_t pair = pairs[x_type][y_type];
+    switch (flags) { VARIANTS(CASE) }
+    return NULL;
+}

@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument(
         "--models", nargs="+", choices=MODELS, default=["minilm", "minilm-int8", "piper"]
     )
-    parser.add_argument("--windows", type=int, default=1500, help="to sample of a long trace")
+    parser.add_argument("--windows", type=int, default=3000, help="to sample of a long trace")
     given = parser.parse_args()
     os.environ["PYTHONPATH"] = str(onnxruntime_tests.packages(TARGETS["aarch64"]))
     with tempfile.TemporaryDirectory() as folder:

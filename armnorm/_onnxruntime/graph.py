@@ -214,9 +214,13 @@ class Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self.opset: int = model.opset_imports.get("", 1)
+        self._imports = model.opset_imports
         self._names = {node.name for node in model.graph.all_nodes()}
         for graph in model.graphs():
             self._names.update(ir.convenience.create_value_mapping(graph, include_subgraphs=False))
+
+    def require(self, domain: str, version: int) -> None:
+        self._imports[domain] = max(version, self._imports.get(domain, 0))
 
     def fresh_name(self, stem: str) -> str:
         name, count = stem, 1

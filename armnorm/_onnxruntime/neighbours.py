@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from armnorm._onnxruntime import fusions, graph
+from armnorm._onnxruntime import activations, fusions, graph
 from armnorm._onnxruntime.graph import Editor, attribute, constant, made_by, rank, read_by
 from armnorm._onnxruntime.norm import Norm, Unfit
 from armnorm._onnxruntime.patterns import as_value, centring, check_inside
@@ -24,8 +24,10 @@ def take_neighbours(norm: Norm, editor: Editor) -> None:
         or _take_casts(norm)
         or _take_transposes(norm, editor)
         or _take_reshapes(norm)
+        or _take_activation(norm)
     ):
         pass
+    _take_activation(norm)  # of a norm with more outputs
     norm.scale, norm.bias = (p and graph.uncopied(p) for p in (norm.scale, norm.bias))
     if norm.x.dtype == ir.DataType.FLOAT16:
         norm.scale, norm.bias = _before_widening(norm.scale), _before_widening(norm.bias)
@@ -75,7 +77,7 @@ def _take_copies(norm: Norm) -> bool:
 
 def _take_parameter(norm: Norm) -> bool:
     node = read_by(norm.y, "Mul", "Add")
-    if node is None:
+    if node is None or norm.activation:
         return False
     (other,) = (value for value in node.inputs if value is not norm.y)
     if norm.is_by_channel and rank(other) in (None, 1):  # these would read it as one to a channel
@@ -91,6 +93,13 @@ def _take_parameter(norm: Norm) -> bool:
     norm.may_enlarge |= not graph.never_enlarges(other, norm.y)
     norm.y = node.outputs[0]
     return True
+
+
+def _take_activation(norm: Norm) -> bool:
+    found = None if norm.activation or norm.op_type == "LpNorm" else activations.after(norm.y)
+    if found:
+        norm.activation, norm.y = found
+    return bool(found)
 
 
 def _take_casts(norm: Norm) -> bool:

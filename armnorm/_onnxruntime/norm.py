@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from armnorm._onnxruntime.graph import Editor, padded, prune
 
-DOMAIN, DOMAIN_VERSION = "armnorm", 1
+DOMAIN = "armnorm"
 
 
 class Unfit(Exception):
@@ -28,6 +28,7 @@ class Norm:
     sum: ir.Value | None = None
     inv_std: ir.Value | None = None
     mean: ir.Value | None = None
+    activation: str | None = None
     may_enlarge: bool = False  # scale or bias might broadcast x to a larger shape
 
     @property
@@ -58,9 +59,12 @@ def put_in_place(norm: Norm, name: str, editor: Editor) -> None:
 
     inputs = _trimmed([norm.x, norm.scale, norm.bias, norm.residual])
     old = _trimmed([norm.y, norm.sum, norm.inv_std, norm.mean])
-    node = ir.node(
-        norm.op_type, inputs, norm.attributes, domain=DOMAIN, num_outputs=len(old), name=name
-    )
+    # An older library would ignore a new attribute, so an activation changes the name as well.
+    op_type, attributes = norm.op_type, norm.attributes
+    if norm.activation:
+        op_type, attributes = f"{op_type}Act", attributes | {"activation": norm.activation}
+    editor.require(DOMAIN, 2 if norm.activation else 1)
+    node = ir.node(op_type, inputs, attributes, domain=DOMAIN, num_outputs=len(old), name=name)
     norm.y.producer().prepend(node)
     new = [_hand_over(*pair) for pair in zip(old, node.outputs, strict=True)]
     for value in (*old, y):

@@ -8,7 +8,7 @@ from armnorm._onnxruntime.fusions import starts_attention
 from armnorm._onnxruntime.graph import FLOATS, Editor, prune
 from armnorm._onnxruntime.neighbours import take_neighbours, take_residual
 from armnorm._onnxruntime.nodes import from_node
-from armnorm._onnxruntime.norm import DOMAIN, DOMAIN_VERSION, Norm, Unfit, put_in_place
+from armnorm._onnxruntime.norm import DOMAIN, Norm, Unfit, put_in_place
 from armnorm._onnxruntime.patterns import Mismatch, from_pattern
 from armnorm._onnxruntime.report import Report
 
@@ -73,6 +73,5 @@ def replace_norms(model: ir.Model) -> Report:
         except Unfit as reason:
             _list(node, name, reason, skipped)
     report.skipped = {name: str(why) for n, (name, why) in skipped.items() if n.graph is not None}
-    model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
     model.graph.sort()
     return report

@@ -172,7 +172,7 @@ def _by_own_rule(node: ir.Node) -> list[_Tensor]:
             return [(kind, sizes and [*sizes[:-1], attribute(node, "N")])]
         case "com.microsoft", op if op in _ELEMENTWISE:
             return [(kind, sizes)]
-        case "", op if is_norm(op):
+        case "", op if is_norm(op) or op == "Swish":  # the installed onnx may be older than these
             return [(kind, sizes)]
     return []
 

@@ -42,6 +42,8 @@ typedef union {
     SLOT(65, ort_status, GetTensorTypeAndShape, const ort_value *, ort_layout **);
     SLOT(85, ort_status, KernelInfoGetAttribute_float, const ort_node *, const char *, float *);
     SLOT(86, ort_status, KernelInfoGetAttribute_int64, const ort_node *, const char *, int64_t *);
+    SLOT(87, ort_status, KernelInfoGetAttribute_string, const ort_node *, const char *, char *,
+         size_t *size);
     SLOT(90, ort_status, KernelContext_GetInput, const ort_context *, size_t, ort_value **);
     SLOT(91, ort_status, KernelContext_GetOutput, ort_context *, size_t, const int64_t *sizes,
          size_t rank, ort_value **);

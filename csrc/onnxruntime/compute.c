@@ -168,7 +168,8 @@ struct operands {
     const struct tensor *x, *residual, *total, *weight, *bias, *inv_std, *mean;
 };
 
-static ort_status run_job(struct run *run, int operation, struct operands operands) {
+static ort_status run_job(struct run *run, int operation, int activation,
+                          struct operands operands) {
     const struct tensor *y = &run->tensors[Y];
     size_t rank = y->shape.rank, shape[MAX_RANK + 1];
     uint64_t rows = run->rows & ~enlarged_axes(run), axes = 0;
@@ -195,6 +196,7 @@ static ort_status run_job(struct run *run, int operation, struct operands operan
         .inv_std = as_array(operands.inv_std, rank, strides[6]),
         .mean = as_array(operands.mean, rank, strides[7]),
         .threads = &(struct armnorm_threads){MAX_TASKS, run_on_pool, run},
+        .activation = activation,
     };
     enum armnorm_status status = armnorm_run(&job);
     if (status == ARMNORM_OK || run->status) return run->status;
@@ -205,7 +207,7 @@ static ort_status run_job(struct run *run, int operation, struct operands operan
  * Y, which the node's own job then overwrites. */
 static ort_status add(struct run *run, const struct tensor *x, const struct tensor *residual,
                       const struct tensor *total) {
-    return run_job(run, ARMNORM_RMS_NORM,
+    return run_job(run, ARMNORM_RMS_NORM, ARMNORM_NO_ACTIVATION,
                    (struct operands){.x = x, .residual = residual, .total = total});
 }
 
@@ -219,7 +221,7 @@ static ort_status normalise(struct run *run, const struct tensor *total) {
         residual = &tensors[ADDEND];
     }
     if (sum->data && sum != total) ORT_TRY(add(run, x, residual, sum));
-    return run_job(run, run->node->operation,
+    return run_job(run, run->node->operation, run->node->activation,
                    (struct operands){x, residual, total, &tensors[SCALE], &tensors[BIAS],
                                      &tensors[INV_STD], &tensors[MEAN]});
 }

@@ -104,8 +104,8 @@ static ort_status read_axes(struct node *node, const ort_node *source) {
     if (node->signature->domain != OWN_DOMAIN) {
         node->axis = is_by_channel(node) ? 1 : -1;
         read_integer(node, source, "axis", &node->axis);
-        node->has_axis =
-            node->signature->kind != LP_NODE; /* whose rows lie along that axis alone */
+        /* LpNormalization's rows lie along that axis alone. */
+        node->has_axis = node->signature->kind != LP_NODE;
         node->axes[node->axis_count++] = node->axis;
         return NULL;
     }
@@ -123,6 +123,21 @@ static ort_status read_axes(struct node *node, const ort_node *source) {
     return NULL;
 }
 
+static ort_status read_activation(struct node *node, const ort_node *source) {
+    static const char NAMES[][16] = {[ARMNORM_RELU] = "relu",
+                                     [ARMNORM_SILU] = "silu",
+                                     [ARMNORM_GELU] = "gelu",
+                                     [ARMNORM_GELU_TANH] = "gelu_tanh"};
+    char name[sizeof *NAMES] = "";
+    const ort_api *api = node->api;
+    size_t size = sizeof name;
+    if (succeeded(api, api->KernelInfoGetAttribute_string(source, "activation", name, &size)))
+        for (node->activation = ARMNORM_RELU; node->activation <= ARMNORM_GELU_TANH;
+             node->activation++)
+            if (strcmp(name, NAMES[node->activation]) == 0) return NULL;
+    return armnorm_refuse(node, "the attribute activation must be relu, silu, gelu or gelu_tanh");
+}
+
 /* ONNX Runtime gives a built-in operator's attributes their defaults. armnorm's own have none,
  * since an attribute of a wrong type is reported as missing. */
 static ort_status read_attributes(struct node *node, const ort_node *source) {
@@ -136,6 +151,7 @@ static ort_status read_attributes(struct node *node, const ort_node *source) {
                               "the attribute epsilon must be a float, finite and not negative");
 
     ORT_TRY(read_axes(node, source));
+    if (has_activation(node->signature)) ORT_TRY(read_activation(node, source));
     if (kind == GROUP_NODE &&
         (!read_integer(node, source, "num_groups", &node->groups) || node->groups < 1))
         return armnorm_refuse(node, "the attribute num_groups must be a positive integer");

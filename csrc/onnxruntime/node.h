@@ -15,7 +15,7 @@ struct tensor {
 struct node {
     const ort_api *api;
     const struct signature *signature;
-    int operation;
+    int operation, activation;
     float epsilon;
     bool has_axis; /* and else it has axes */
     int64_t axis, groups, axes[MAX_RANK];

@@ -14,6 +14,11 @@ static const struct signature SIGNATURES[] = {
     {"GroupNorm",    OWN_DOMAIN, 1, GROUP_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
     {"InstanceNorm", OWN_DOMAIN, 1, INSTANCE_NODE, {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
 
+    {"LayerNormAct",    OWN_DOMAIN, 2, LAYER_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD, MEAN}},
+    {"RMSNormAct",      OWN_DOMAIN, 2, RMS_NODE,      {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD}},
+    {"GroupNormAct",    OWN_DOMAIN, 2, GROUP_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+    {"InstanceNormAct", OWN_DOMAIN, 2, INSTANCE_NODE, {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+
     {"LayerNormalization",           ONNX_DOMAIN, 17, LAYER_NODE,    {X, SCALE, BIAS}, {Y, MEAN, INV_STD}},
     {"RMSNormalization",             ONNX_DOMAIN, 23, RMS_NODE,      {X, SCALE},       {Y}},
     {"SimplifiedLayerNormalization", ONNX_DOMAIN, 1,  RMS_NODE,      {X, SCALE},       {Y, INV_STD}},
@@ -84,8 +89,7 @@ static int only_first_required(UNUSED const ort_operator *self, size_t index) {
     return index == 0 ? ORT_REQUIRED : ORT_OPTIONAL;
 }
 
-/* A kernel cannot tell its session, but a session creates its kernels on the thread that opens it.
- */
+/* A kernel cannot tell its session, but it is created on the thread that opens the session. */
 static _Thread_local unsigned created[OPERATORS];
 
 static ort_status create(const ort_operator *self, const ort_api *api, const ort_node *source,
@@ -124,14 +128,14 @@ static const ort_operator METHODS = {
  * schema of the first entry under each name, which would hide the real one, and with it the shape
  * inference that other fusions need. So the first entry is for a version that no model has. */
 static void describe(const struct signature *signature, struct overload pair[2]) {
-    int newest = signature->newest_version;
+    int version = signature->version;
     if (signature->domain == OWN_DOMAIN) {
-        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, 1, newest};
-        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, 1, newest};
+        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, version, version};
+        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, version, version};
     } else {
         pair[0] =
             (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};
-        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, newest};
+        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, version};
     }
 }
 

@@ -15,10 +15,18 @@ enum { MAX_INPUTS = 5, MAX_OUTPUTS = 4 };
 struct signature {
     const char *name;
     enum domain domain;
-    int newest_version; /* a later one may mean something else, and is left to ONNX Runtime */
+    /* Of armnorm's own, the version that added it. Of the others, the newest that is served: a
+     * later one may mean something else, and is left to ONNX Runtime. */
+    int version;
     enum norm_kind kind;
     enum role inputs[MAX_INPUTS + 1], outputs[MAX_OUTPUTS + 1]; /* each ends in NO_ROLE */
 };
+
+/* Version 2 added the operators that end in an activation. They have names of their own, since an
+ * older library would ignore a new attribute. */
+static inline bool has_activation(const struct signature *signature) {
+    return signature->domain == OWN_DOMAIN && signature->version == 2;
+}
 
 static inline size_t role_count(const enum role *roles) {
     size_t count = 0;

@@ -21,7 +21,7 @@ def values(name, shape, dtype=np.float32):
 
 def build(inputs, body, outputs="float[] y", *, opset=17, dtype="f4", functions="", **constants):
     """A constant is an array, or the shape of a random one. Those in NUMBERS need no mention."""
-    domains = {"": opset, "com.microsoft": 1, "armnorm": 1, "local": 1}
+    domains = {"": opset, "com.microsoft": 1, "armnorm": 1 + ("NormAct" in body), "local": 1}
     imports = ",".join(f'"{d}": {v}' for d, v in domains.items() if d in body + functions)
     text = f"<ir_version: 10, opset_import: [{imports}]> g ({inputs}) => ({outputs}) {{ {body} }}"
     model = onnx.parser.parse_model(text + functions)

@@ -1,5 +1,6 @@
 """The operators of the domain `armnorm`, written out by hand."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -91,6 +92,35 @@ def test_group_parameters_for_each_channel():
     assert_within_bound(y.reshape(3, 2, 3), "layer", x.reshape(3, 2, 3), w.reshape(2, 3), eps=EPS)
 
 
+ACTIVATIONS = {
+    "relu": lambda v: max(v, 0.0),
+    "silu": lambda v: v / (1 + math.exp(-v)),
+    "gelu": lambda v: v / 2 * math.erfc(-v / math.sqrt(2)),
+    "gelu_tanh": lambda v: v / 2 * (1 + math.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v**3))),
+}
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LayerNorm<axes=[1]",
+        "RMSNorm<axis=-1",
+        "GroupNorm<num_groups=2,axis=1",
+        "InstanceNorm<axis=1",
+    ],
+)
+def test_an_activation_changes_y_alone(element, node, activation):
+    shapes = {"x": (2, 6, 19), "w": (6, 1), "b": (6, 1), "r": (2, 6, 19)}
+    arrays = {name: values(name, shape, element) for name, shape in shapes.items()}
+    wide = {name: np.float32(array) for name, array in arrays.items()}
+    node += ",epsilon=0.001>(x,w,b,r)"
+    y, total = run(node.replace("<", f'Act<activation="{activation}",'), "y, s", **arrays)
+    assert_same_bits(total, arrays["x"] + arrays["r"])
+    wanted = np.vectorize(ACTIVATIONS[activation])(run(node, **wide)[0].astype(float))
+    np.testing.assert_allclose(y, wanted, 4 * np.finfo(element).eps, 1e-5)
+
+
 def test_parameters_that_enlarge_x_repeat_its_rows():
     x, w = values("x", (3, 1)), values("w", (2, 1, 4))
     (y,) = run("LpNorm<axes=[1],p=2,epsilon=0.0>(x,w)", x=x, w=w)
@@ -140,6 +170,10 @@ ROWS, CHANNELS = "<axes=[-1],epsilon=0.1>", "axis=1,epsilon=0.1>"
         ("LayerNorm<axes=[2],epsilon=0.1>(x)", "y", "axis 2 is out of range, as X has 2 axes"),
         ("RMSNorm<axis=-9223372036854775807,epsilon=0.1>(x)", "y", "is out of range"),
         ("RMSNorm<axes=[1,-1],epsilon=0.1>(x)", "y", "names an axis twice"),
+        (f"LayerNormAct{ROWS}(x)", "y", "activation must be relu, silu, gelu or gelu_tanh"),
+        (f'InstanceNormAct<activation="",{CHANNELS}(x)', "y", "activation must be relu"),
+        (f'InstanceNormAct<activation="mish",{CHANNELS}(x)', "y", "activation must be relu"),
+        (f'InstanceNormAct<activation="{"relu" * 9}",{CHANNELS}(x)', "y", "activation must be"),
         ("LpNorm<p=3,axes=[1],epsilon=0.1>(x)", "y", "p must be the integer 1 or 2"),
         (f"GroupNorm<num_groups=0,{CHANNELS}(x)", "y", "num_groups must be a positive integer"),
         (f"GroupNorm<num_groups=4,{CHANNELS}(x)", "y", "4, which does not divide 6 channels"),

@@ -30,10 +30,10 @@ def run_unchanged(path, feeds, nodes):
     return unchanged.run(None, feeds), stock(path).run(None, feeds)
 
 
-def run_rewritten(model, feeds, count):
+def run_rewritten(model, feeds, nodes):
     rewrite(model, "out.onnx")
     rewritten = ours("out.onnx")
-    assert sum(served(rewritten).values()) == count
+    assert served(rewritten) == nodes
     assert "ReduceMean" not in operators()
     return rewritten.run(None, feeds), stock(model).run(None, feeds)
 
@@ -53,10 +53,16 @@ def test_an_unchanged_model(name, nodes):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("minilm", 13), ("llama", 5), ("llama-float16", 5), ("piper", 36)]
+    ("name", "nodes"),
+    [
+        ("minilm", {"LayerNorm": 13}),
+        ("llama", {"RMSNorm": 5}),
+        ("llama-float16", {"RMSNorm": 5}),
+        ("piper", {"LayerNorm": 12, "LayerNormAct": 24}),
+    ],
 )
-def test_a_rewritten_model(name, count):
-    assert_same_results(*run_rewritten(MODELS / f"{name}.onnx", inputs_of(name), count))
+def test_a_rewritten_model(name, nodes):
+    assert_same_results(*run_rewritten(MODELS / f"{name}.onnx", inputs_of(name), nodes))
 
 
 def test_a_model_that_onnx_runtime_has_optimised():
@@ -85,7 +91,7 @@ def test_int8_minilm():
         x, scale, bias = (found[name] for name in node.input)
         assert_within_bound(found[node.output[0]], "layer", x, scale, bias, eps=1e-12)
 
-    for results in unchanged, run_rewritten(path, feeds, 13):
+    for results in unchanged, run_rewritten(path, feeds, {"LayerNorm": 13}):
         a, b = (y[0].mean(1).ravel() for y in results)
         assert a @ b / np.linalg.norm(a) / np.linalg.norm(b) > 0.995
 
@@ -99,7 +105,7 @@ def test_kokoro():
     graph = onnx.load(path).graph
     (pitch,) = (n.output[0] for n in graph.node if n.name.endswith("F0_proj/Conv"))
     source = next(n.input[0] for n in graph.node if n.name.endswith("noise_convs.0/Conv"))
-    found, wanted = run_rewritten(exposed(path, [pitch, source]), feeds, 96)
+    found, wanted = run_rewritten(exposed(path, [pitch, source]), feeds, {"LayerNorm": 96})
     assert_same_results(found[1:2], wanted[1:2], 1e-3)
 
     model = onnx.load(path)

@@ -14,6 +14,7 @@ if not _hand_over_if_unbuilt():
     from armnorm._functions import (
         add_layer_norm,
         add_rms_norm,
+        gated_rms_norm,
         get_include,
         group_norm,
         instance_norm,
@@ -38,6 +39,7 @@ __all__ = [
     "add_layer_norm",
     "add_rms_norm",
     "available_backends",
+    "gated_rms_norm",
     "get_backend",
     "get_include",
     "get_num_threads",

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from armnorm import _dlpack
+from armnorm._native import ACTIVATIONS, NO_ACTIVATION
 from armnorm._overlap import overlap, overlaps_itself
 from armnorm._types import Array, Axis, DType, Shape, is_float
 
@@ -187,6 +188,22 @@ def norm_order(p: Any, allowed: Iterable[float] = (1, 2, math.inf)) -> float:
             return order
     largest = ", or inf for the largest magnitude" if math.inf in allowed else ""
     raise ValueError(f"p must be 1 or 2{largest}, not {p!r}")
+
+
+def activation(name: object) -> int:
+    if name is None:
+        return NO_ACTIVATION
+    if isinstance(name, str) and name in ACTIVATIONS:
+        return ACTIVATIONS[name]
+    known = ", ".join(map(repr, ACTIVATIONS))
+    raise ValueError(f"activation must be one of {known} or None, not {name!r}")
+
+
+def norm_before_gate(value: object) -> bool:
+    """A config's None or "false" must not choose a formula by its truth value."""
+    if not (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
+        raise TypeError(f"norm_before_gate must be True or False, not {value!r}")
+    return bool(value)
 
 
 def _broadcasts(given: Shape, shape: Shape) -> bool:

@@ -63,6 +63,16 @@ def add_and_normalize(
     return Job(operation, axes, (x, weight, bias, y, residual, total), (y, total))
 
 
+@naming("x", "weight", "bias", "out", "gate")
+def gated_rms_norm(
+    norm_before_gate: Any, x: Any, weight: Any, bias: None, out: Array | None, gate: Any, _: None
+) -> Job:
+    job = rms_norm(-1, x, weight, bias, out)
+    gate = _checks.same_shape("gate", _checks.real_array("gate", gate), x.shape)
+    order = _checks.norm_before_gate(norm_before_gate)
+    return job._replace(arrays=(*job.arrays, gate), norm_before_gate=order)
+
+
 def group_norm(options: tuple[Any, bool], x: Any, *others: Any) -> Job:
     num_groups, return_stats = options
     x = _checks.input_array(x)
@@ -82,3 +92,19 @@ def _over_groups(
     bias = _checks.parameter("bias", bias, x.shape, (1,), by_sample=True)
     wanted = (MEAN, INV_STD) if return_stats else ()
     return _jobs.over_groups(groups, x, weight, bias, _jobs.result(x, out), wanted)
+
+
+def _with_activation(describe: Describe) -> Describe:
+    def activated(options: tuple[Any, Any], *arrays: Any) -> Job:
+        own, name = options
+        activation = _checks.activation(name)
+        return describe(own, *arrays)._replace(activation=activation)
+
+    return activated
+
+
+# These take their own options paired with an activation, so that other calls need not build a pair.
+ACTIVATED = {
+    describe: _with_activation(describe)
+    for describe in (layer_norm, layer_norm_with_stats, rms_norm, group_norm, instance_norm)
+}

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, overload
 
 from armnorm import _checks, _describe
+from armnorm._describe import ACTIVATED
 from armnorm._native import LAYER_NORM, RMS_NORM
 from armnorm._route import run
-from armnorm._types import Array, Axis, Input, SupportsDLPack
+from armnorm._types import Activation, Array, Axis, Input, SupportsDLPack
 
 Output: TypeAlias = Array | SupportsDLPack | None
 Three: TypeAlias = tuple[Array, Array, Array]
@@ -44,6 +45,7 @@ def layer_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[False] = ...,
+    activation: Activation = ...,
 ) -> Array: ...
 @overload
 def layer_norm(
@@ -55,6 +57,7 @@ def layer_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[True],
+    activation: Activation = ...,
 ) -> Three: ...
 def layer_norm(
     x: Input,
@@ -65,18 +68,24 @@ def layer_norm(
     eps: float = 1e-5,
     out: Output = None,
     return_stats: bool = False,
+    activation: Activation = None,
 ) -> Any:
     """(x - mean) / sqrt(variance + eps) * weight + bias.
 
     `axis` names exactly the axes that are normalised together, as in NumPy; it is not ONNX's
     "from this axis on". With `return_stats` the result is (y, mean, inv_std), the last two with
-    x's rank and 1 on those axes.
+    x's rank and 1 on those axes. `activation` is applied to y before it is rounded: "relu", "silu",
+    "gelu" (by erf) or "gelu_tanh".
 
+    >>> layer_norm([1.0, 3.0], eps=0, activation="relu")
+    array([0., 1.])
     >>> layer_norm([[1.0, 3.0], [10.0, 30.0]], bias=[0, 5], eps=0)
     array([[-1.,  6.],
            [-1.,  6.]])
     """
     describe = _describe.layer_norm_with_stats if return_stats else _describe.layer_norm
+    if activation is not None:
+        return run(ACTIVATED[describe], (axis, activation), eps, x, weight, bias, out)
     return run(describe, axis, eps, x, weight, bias, out)
 
 
@@ -88,13 +97,36 @@ def rms_norm(
     axis: Axis = -1,
     eps: float = 1e-5,
     out: Output = None,
+    activation: Activation = None,
 ) -> Array:
-    """x / sqrt(mean(x**2) + eps) * weight + bias, over exactly the axes in `axis`.
+    """x / sqrt(mean(x**2) + eps) * weight + bias, with `axis` and `activation` as in layer_norm.
 
     >>> rms_norm([2.0, -2.0], weight=[1, 3], eps=0)
     array([ 1., -3.])
     """
+    if activation is not None:
+        return run(ACTIVATED[_describe.rms_norm], (axis, activation), eps, x, weight, bias, out)
     return run(_describe.rms_norm, axis, eps, x, weight, bias, out)
+
+
+def gated_rms_norm(
+    x: Input,
+    gate: Input,
+    weight: Input | None = None,
+    *,
+    norm_before_gate: bool,
+    eps: float = 1e-5,
+    out: Output = None,
+) -> Array:
+    """rms_norm(x, weight) * silu(gate) if `norm_before_gate`; or rms_norm(x * silu(gate), weight).
+
+    The rows are along the last axis, and `gate` has x's shape. Models differ in the order, so it
+    has no default: Qwen3-Next normalises first, and Mamba-2 gates first.
+
+    >>> gated_rms_norm([2.0, -2.0], [0.0, 100.0], norm_before_gate=True, eps=0)
+    array([   0., -100.])
+    """
+    return run(_describe.gated_rms_norm, norm_before_gate, eps, x, weight, None, out, gate)
 
 
 @overload
@@ -192,6 +224,7 @@ def group_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[False] = ...,
+    activation: Activation = ...,
 ) -> Array: ...
 @overload
 def group_norm(
@@ -203,6 +236,7 @@ def group_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[True],
+    activation: Activation = ...,
 ) -> Three: ...
 def group_norm(
     x: Input,
@@ -213,17 +247,21 @@ def group_norm(
     eps: float = 1e-5,
     out: Output = None,
     return_stats: bool = False,
+    activation: Activation = None,
 ) -> Any:
     """Layer norm over each group of channels of x, which is (N, C, ...).
 
     `weight` is (C,) or (N, C). With `return_stats` the result is (y, mean, inv_std), the last two
     (N, num_groups). For a channels-last picture pass `picture.transpose(0, 3, 1, 2)`: nothing is
-    copied, and the result is channels-last in memory too.
+    copied, and the result is channels-last in memory too. `activation` is as in layer_norm.
 
     >>> group_norm([[1.0, 3.0, 10.0, 30.0]], 2, eps=0)
     array([[-1.,  1., -1.,  1.]])
     """
-    return run(_describe.group_norm, (num_groups, bool(return_stats)), eps, x, weight, bias, out)
+    describe, options = _describe.group_norm, (num_groups, bool(return_stats))
+    if activation is not None:
+        return run(ACTIVATED[describe], (options, activation), eps, x, weight, bias, out)
+    return run(describe, options, eps, x, weight, bias, out)
 
 
 @overload
@@ -235,6 +273,7 @@ def instance_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[False] = ...,
+    activation: Activation = ...,
 ) -> Array: ...
 @overload
 def instance_norm(
@@ -245,6 +284,7 @@ def instance_norm(
     eps: float = ...,
     out: Output = ...,
     return_stats: Literal[True],
+    activation: Activation = ...,
 ) -> Three: ...
 def instance_norm(
     x: Input,
@@ -254,6 +294,7 @@ def instance_norm(
     eps: float = 1e-5,
     out: Output = None,
     return_stats: bool = False,
+    activation: Activation = None,
 ) -> Any:
     """Group norm with one channel to a group.
 
@@ -261,7 +302,10 @@ def instance_norm(
     array([[[-1.,  1.],
             [-2.,  2.]]])
     """
-    return run(_describe.instance_norm, bool(return_stats), eps, x, weight, bias, out)
+    describe, options = _describe.instance_norm, bool(return_stats)
+    if activation is not None:
+        return run(ACTIVATED[describe], (options, activation), eps, x, weight, bias, out)
+    return run(describe, options, eps, x, weight, bias, out)
 
 
 def get_include() -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnorm import _checks
-from armnorm._native import LAYER_NORM
+from armnorm._native import LAYER_NORM, NO_ACTIVATION
 from armnorm._types import Array, DType, Shape, compute_type, float_type
 
 MEAN, SPREAD, INV_STD = range(3)  # the spread is the variance, or the Lp norm
@@ -17,11 +17,13 @@ class Job(NamedTuple):
 
     operation: int
     axes: Shape
-    # x, weight, bias, y, residual, total and the three statistics, or the first few of them.
+    # x, weight, bias, y, the residual or gate, total and the three statistics; or the first few.
     # Each is None, or broadcasts to x.
     arrays: tuple[Array | None, ...]
     results: tuple[Array, ...]  # y, and the total or the statistics, as the caller gets them
     weight_offset: float = 0.0
+    activation: int = NO_ACTIVATION
+    norm_before_gate: bool | None = None  # None if there is no gate
 
 
 def _is_broadcast(array: Array) -> bool:

@@ -16,6 +16,13 @@ LP_NORMS: dict[float, int] = {
     2: lib.ARMNORM_L2_NORM,
     np.inf: lib.ARMNORM_MAX_NORM,
 }
+ACTIVATIONS: dict[str, int] = {
+    "relu": lib.ARMNORM_RELU,
+    "silu": lib.ARMNORM_SILU,
+    "gelu": lib.ARMNORM_GELU,
+    "gelu_tanh": lib.ARMNORM_GELU_TANH,
+}
+NO_ACTIVATION: int = lib.ARMNORM_NO_ACTIVATION
 NO_OVERLAP: int = lib.ARMNORM_NO_OVERLAP
 OVERLAP: int = lib.ARMNORM_OVERLAP
 MAX_THREADS: int = lib.MAX_THREADS

@@ -46,20 +46,20 @@ def run(
     weight: Any,
     bias: Any,
     out: Any,
-    residual: Any = None,
+    other: Any = None,
     sum_out: Any = None,
 ) -> Any:
-    """y, or a tuple of y and the other results."""
+    """y, or a tuple of y and the other results. `other` is the residual or the gate."""
     if type(eps) is not float or not 0.0 < eps < inf:
         eps = _checks.eps(eps)
-    plan = plans.get(key := layout(describe, options, x, weight, bias, out, residual, sum_out))
+    plan = plans.get(key := layout(describe, options, x, weight, bias, out, other, sum_out))
     if plan is not None:
         results = new_results(plan.results, out, sum_out)
-        if not _native.run(bind(plan.native, x, weight, bias, residual, results), eps):
+        if not _native.run(bind(plan.native, x, weight, bias, other, results), eps):
             if plan.writes_tensors:
                 _dlpack.mark_written(out, sum_out)
             return results
-    return _run_checked(key, describe, options, eps, (x, weight, bias, out, residual, sum_out))
+    return _run_checked(key, describe, options, eps, (x, weight, bias, out, other, sum_out))
 
 
 def _run_checked(
@@ -112,18 +112,18 @@ def _is_copy(parameter: Any, given: Any) -> bool:
 
 def _without_overlap(*arrays: Any) -> list[Any]:
     """Copies each input that writing the outputs would change before it is read."""
-    x, weight, bias, out, residual, sum_out = arrays
+    x, weight, bias, out, other, sum_out = arrays
     _checks.separate(out, sum_out)
     outputs = [output for output in (out, sum_out) if output is not None]
-    x, residual = (copy_if_overlapping(array, outputs, in_place=True) for array in (x, residual))
+    x, other = (copy_if_overlapping(array, outputs, in_place=True) for array in (x, other))
     weight, bias = (copy_if_overlapping(array, outputs, in_place=False) for array in (weight, bias))
-    return [x, weight, bias, out, residual, sum_out]
+    return [x, weight, bias, out, other, sum_out]
 
 
 def _run_job(job: Job, native: bytes, eps: float) -> int:
-    x, weight, bias, y, residual, *others = *job.arrays, None
-    outputs = (y, *[output for output in others if output is not None]) if others else y
-    return _native.run(bind(native, x, weight, bias, residual, outputs), eps)
+    x, weight, bias, y, other, *rest = *job.arrays, None
+    outputs = (y, *[output for output in rest if output is not None]) if rest else y
+    return _native.run(bind(native, x, weight, bias, other, outputs), eps)
 
 
 def native_plan(job: Job, given: list[Array | None], may_overlap: bool) -> bytes:
@@ -132,7 +132,8 @@ def native_plan(job: Job, given: list[Array | None], may_overlap: bool) -> bytes
     types = [None if array is None else TYPE_CODES[array.dtype] for array in job.arrays]
     axes = sum([1 << axis for axis in job.axes])
     flags = 0 if may_overlap else _native.NO_OVERLAP
-    return _native.plan(job.operation, axes, flags, job.weight_offset, types, job.arrays, given)
+    options = job.weight_offset, job.activation, job.norm_before_gate
+    return _native.plan(job.operation, axes, flags, *options, types, job.arrays, given)
 
 
 def cache_plan(key: bytes, plan: object) -> None:
@@ -145,7 +146,7 @@ def cache_plan(key: bytes, plan: object) -> None:
 
 
 def naming(*names: str) -> Callable[[Describe], Describe]:
-    """For a describe whose callers know its first arrays by other names."""
+    """For a describe whose callers know its arrays by other names."""
 
     def attach(describe: Describe) -> Describe:
         vars(describe)["names"] = names + NAMES[len(names) :]

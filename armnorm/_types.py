@@ -1,6 +1,6 @@
 """The element types that the kernels know, and how NumPy's map to them."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,7 @@ Input: TypeAlias = ArrayLike | SupportsDLPack
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Axis: TypeAlias = int | tuple[int, ...]
+Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"] | None
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)

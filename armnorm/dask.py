@@ -18,14 +18,24 @@ from numpy.typing import DTypeLike
 
 from armnorm import _checks, _functions
 from armnorm._extras import extra
-from armnorm._types import Array, Axis, DType, Shape, compute_type, float_type, is_float, widened
+from armnorm._types import (
+    Activation,
+    Array,
+    Axis,
+    DType,
+    Shape,
+    compute_type,
+    float_type,
+    is_float,
+    widened,
+)
 
 with extra("dask", "dask[array]"):
     import dask.array as da
     from dask import config
     from dask.utils import parse_bytes
 
-__all__ = ["layer_norm", "lp_normalize", "rms_norm"]
+__all__ = ["gated_rms_norm", "layer_norm", "lp_normalize", "rms_norm"]
 
 
 def layer_norm(
@@ -37,13 +47,16 @@ def layer_norm(
     eps: float = 1e-5,
     dtype: DTypeLike | None = None,
     return_stats: bool = False,
+    activation: Activation = None,
 ) -> Any:
     """armnorm.layer_norm, lazily.
 
     >>> layer_norm(da.from_array([[1.0, 3.0]], chunks=1), eps=0).compute()
     array([[-1.,  1.]])
     """
-    norm = partial(_functions.layer_norm, eps=_checks.eps(eps), return_stats=return_stats)
+    _checks.activation(activation)
+    options: dict[str, Any] = {"eps": _checks.eps(eps), "activation": activation}
+    norm = partial(_functions.layer_norm, **options, return_stats=return_stats)
     return _map(norm, x, axis, dtype, 2 if return_stats else 0, weight=weight, bias=bias)
 
 
@@ -55,14 +68,43 @@ def rms_norm(
     axis: Axis = -1,
     eps: float = 1e-5,
     dtype: DTypeLike | None = None,
+    activation: Activation = None,
 ) -> Any:
     """armnorm.rms_norm, lazily.
 
     >>> rms_norm(da.from_array([2.0, -2.0], chunks=1), eps=0).compute()
     array([ 1., -1.])
     """
-    norm = partial(_functions.rms_norm, eps=_checks.eps(eps))
+    _checks.activation(activation)
+    norm = partial(_functions.rms_norm, eps=_checks.eps(eps), activation=activation)
     return _map(norm, x, axis, dtype, 0, weight=weight, bias=bias)
+
+
+def gated_rms_norm(
+    x: Any,
+    gate: Any,
+    weight: Any = None,
+    *,
+    norm_before_gate: bool,
+    eps: float = 1e-5,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """armnorm.gated_rms_norm, lazily.
+
+    >>> x = da.from_array([2.0, -2.0], chunks=1)
+    >>> gated_rms_norm(x, [0.0, 100.0], norm_before_gate=True, eps=0).compute()
+    array([   0., -100.])
+    """
+    x, gate = _lazy("x", x), _lazy("gate", gate)
+    if str(gate.shape) != str(x.shape):  # unknown sizes are NaN, which equals nothing
+        _checks.same_shape("gate", gate, x.shape)
+    order = _checks.norm_before_gate(norm_before_gate)
+    norm = partial(_gated_block, norm_before_gate=order, eps=_checks.eps(eps))
+    return _map(norm, x, -1, dtype, 0, gate, weight=weight)
+
+
+def _gated_block(*arrays: Any, axis: Shape, **options: Any) -> Array:
+    return _functions.gated_rms_norm(*arrays, **options)
 
 
 def lp_normalize(
@@ -88,20 +130,31 @@ def lp_normalize(
     return _map(norm, x, axis, dtype, 1 if return_norm else 0)
 
 
+def _lazy(name: str, value: Any) -> Any:
+    if not isinstance(value, da.Array):
+        return da.from_array(_checks.input_array(value, name))
+    _checks.real_array(name, value._meta)  # an empty array of the chunks' class and type
+    if value.ndim == 0:
+        _checks.input_array(np.zeros(()), name)
+    return value
+
+
 def _map(
-    norm: Callable[..., Any], x: Any, axis: Axis, dtype: Any, statistics: int, **parameters: Any
+    norm: Callable[..., Any],
+    x: Any,
+    axis: Axis,
+    dtype: Any,
+    statistics: int,
+    *gate: Any,
+    **parameters: Any,
 ) -> Any:
-    if not isinstance(x, da.Array):
-        x = da.from_array(_checks.input_array(x))
-    _checks.real_array("x", x._meta)  # an empty array of the chunks' class and type
-    if x.ndim == 0:
-        _checks.input_array(np.zeros(()))
+    x = _lazy("x", x)
     axes, dtype = _checks.axes(axis, x.ndim), _result_type(x, dtype)
     if any(math.isnan(x.shape[each]) for each in axes):
         raise ValueError(
             f"x has shape {x.shape}; its rows' length must be known: call x.compute_chunk_sizes()"
         )
-    given = [_parameter(name, value, x, axes) for name, value in parameters.items()]
+    given = [*gate, *(_parameter(name, value, x, axes) for name, value in parameters.items())]
     x = _in_whole_rows(x, axes, dtype)
 
     def meta(dtype: DType) -> dict[str, Any]:

@@ -33,6 +33,8 @@ SPELLINGS = [
     "layer_norm(x, w, b, return_stats=True)",
     "matrix_norm_row(x, w, b)",
     "add_layer_norm(x, y, w, b)",
+    "layer_norm(x, w, b, activation='relu')",
+    "gated_rms_norm(x, y, w, norm_before_gate=True)",
     "group_norm(x, 2, w, b)",
     "layer_norm(x, bfloat16, bfloat16)",
     "layer_norm(x, float64, float64)",

@@ -110,8 +110,21 @@ def excess(found, wanted, may_overflow=lambda: False):
     return np.where(np.isnan(found) & np.isnan(wanted), 0, np.where(np.isnan(error), np.inf, error))
 
 
+def _normal_cdf(u):
+    return np.frompyfunc(math.erfc, 1, 1)(-u.astype(float) / math.sqrt(2)).astype(float) / 2
+
+
+ACTIVATION_FORMULAS = {
+    None: lambda u: u,
+    "relu": lambda u: np.maximum(u, 0),
+    "silu": lambda u: u / (1 + np.exp(-u)),
+    "gelu": lambda u: u * _normal_cdf(u),
+    "gelu_tanh": lambda u: u * (1 + np.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u**3))) / 2,
+}
+
+
 @np.errstate(all="ignore")
-def error_units(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5):
+def error_units(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5, activation=None):
     """The worst error as a multiple of e in the contract's bound. The parameters broadcast to x."""
     assert y.shape == x.shape
     if not x.size:
@@ -119,7 +132,7 @@ def error_units(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5):
     (e, t), right = units(x), exact(kind, x, axis, eps)
     w, b = widened(1 if weight is None else weight, x), widened(0 if bias is None else bias, x)
     scaled, largest = right.z * w, FORMATS["float64" if e < 1e-10 else "float32"][2]
-    error = excess(y, scaled + b, lambda: np.abs(scaled) > largest)
+    error = excess(y, ACTIVATION_FORMULAS[activation](scaled + b), lambda: np.abs(scaled) > largest)
     ratios = error / (np.abs(w) * (np.abs(right.z) + (right.rms + t)) + (np.abs(b) + t))
     worst = float(ratios.max(where=error > 0, initial=0)) / e
     return math.inf if math.isnan(worst) else worst

@@ -175,6 +175,33 @@ def misaligned(array, offset=1):
     return moved
 
 
+def spaced(x):
+    view = np.zeros([2 * size for size in x.shape], x.dtype)[(slice(None, None, 2),) * x.ndim]
+    view[...] = x
+    return view
+
+
+def padded(x):
+    view = np.zeros([size + 2 for size in x.shape], x.dtype)[(slice(1, -1),) * x.ndim]
+    view[...] = x
+    return view
+
+
+LAYOUTS = {
+    "C": np.copy,
+    "Fortran": np.asfortranarray,
+    "spaced": spaced,
+    "padded": padded,
+    "padded Fortran": lambda x: padded(x.T).T,
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "first axis reversed": lambda x: x[::-1].copy()[::-1],
+    "channels last": lambda x: np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1),
+    "misaligned": misaligned,
+    "swapped Fortran": lambda x: x.astype(x.dtype.newbyteorder(), order="F"),
+}
+every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=list(LAYOUTS))
+
+
 def python(*arguments, **environment):
     """Run a new Python, emulated if this one is."""
     inherited = {

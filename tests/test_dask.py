@@ -179,3 +179,29 @@ def test_a_table_quantised_by_row(da):
     wanted = armnorm.lp_normalize(x, out=np.empty(x.shape, np.int8), **options)
     for ours, theirs in zip(da.compute(*found), wanted, strict=True):
         assert_same_bits(ours, theirs)
+
+
+def test_activations_and_gates(da, dtype):
+    x, gate, (weight, bias) = normal((9, 20), dtype), normal((9, 20), seed=5), parameters(20)
+    lazy = da.from_array(x, chunks=(4, 8))
+    for name in ("layer_norm", "rms_norm"):
+        found = getattr(armnorm.dask, name)(lazy, weight, bias, activation="gelu").compute()
+        assert_same_bits(found, getattr(armnorm, name)(x, weight, bias, activation="gelu"))
+        with pytest.raises(ValueError, match="activation must be one of"):
+            getattr(armnorm.dask, name)(lazy, activation="tanh")
+    for norm_first in (True, False):
+        right = armnorm.gated_rms_norm(x, gate, weight, norm_before_gate=norm_first)
+        for given in (gate, da.from_array(gate, chunks=(5, 3))):
+            y = armnorm.dask.gated_rms_norm(lazy, given, weight, norm_before_gate=norm_first)
+            assert_same_bits(y.compute(), right)
+    with pytest.raises(ValueError, match=r"gate has shape \(20,\)"):
+        armnorm.dask.gated_rms_norm(lazy, gate[0], norm_before_gate=True)
+
+
+def test_a_gate_whose_number_of_rows_is_unknown(da):
+    x, gate = (da.from_array(normal((9, 20), seed=seed), chunks=(4, 20)) for seed in (0, 1))
+    chosen = x[:, 0] > 0
+    x, gate = x[chosen], gate[chosen]
+    y = armnorm.dask.gated_rms_norm(x, gate, norm_before_gate=False)
+    right = armnorm.gated_rms_norm(x.compute(), gate.compute(), norm_before_gate=False)
+    assert_same_bits(y.compute(), right)

@@ -9,44 +9,20 @@ import armnorm
 
 from reference import assert_statistics, assert_within_bound
 from support import (
+    LAYOUTS,
     OPERATIONS,
     assert_same_bits,
     check,
+    every_layout,
     every_operation,
     misaligned,
     normal,
     parameters,
     run,
+    spaced,
 )
 
 pytestmark = pytest.mark.usefixtures("backend")
-
-
-def spaced(x):
-    view = np.zeros([2 * size for size in x.shape], x.dtype)[(slice(None, None, 2),) * x.ndim]
-    view[...] = x
-    return view
-
-
-def padded(x):
-    view = np.zeros([size + 2 for size in x.shape], x.dtype)[(slice(1, -1),) * x.ndim]
-    view[...] = x
-    return view
-
-
-LAYOUTS = {
-    "C": np.copy,
-    "Fortran": np.asfortranarray,
-    "spaced": spaced,
-    "padded": padded,
-    "padded Fortran": lambda x: padded(x.T).T,
-    "reversed": lambda x: np.flip(np.flip(x).copy()),
-    "first axis reversed": lambda x: x[::-1].copy()[::-1],
-    "channels last": lambda x: np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1),
-    "misaligned": misaligned,
-    "swapped Fortran": lambda x: x.astype(x.dtype.newbyteorder(), order="F"),
-}
-every_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=list(LAYOUTS))
 
 
 @every_layout

@@ -26,6 +26,10 @@ CALLS = {
     "lp_normalize": lambda x, out, **_: armnorm.lp_normalize(x, out=out, return_norm=True),
     "add_layer_norm": armnorm.add_layer_norm,
     "group_norm": lambda x, weight, bias, out, **_: armnorm.group_norm(x, 2, weight, bias, out=out),
+    "silu": lambda x, weight, out, **_: armnorm.layer_norm(x, weight, out=out, activation="silu"),
+    "a gate": lambda x, residual, out, **_: armnorm.gated_rms_norm(
+        x, residual, norm_before_gate=True, out=out
+    ),
     "a layer": lambda x, weight, out, **_: armnorm.RMSNorm(weight)(x, out),
     "paddle": lambda x, weight, bias, **_: armnorm.paddle.layer_norm(x, weight, bias),
     "onnx": lambda x, weight, bias, **_: armnorm.onnx.layer_normalization(x, weight, bias),
@@ -177,6 +181,9 @@ def test_every_spelling_is_planned_once_and_run_by_one_call(tmp_path, monkeypatc
         lambda: armnorm.group_norm(x, 2, w, return_stats=True),
         lambda: armnorm.instance_norm(x, x),
         lambda: armnorm.matrix_norm_row(x, w[None]),
+        lambda: armnorm.layer_norm(x, w, activation="gelu_tanh", return_stats=True),
+        lambda: armnorm.instance_norm(x, activation=np.str_("relu")),
+        lambda: armnorm.gated_rms_norm(x, x[::-1], w, norm_before_gate=False),
         lambda: layer(x),
         lambda: armnorm.paddle.layer_norm(x, w),
         lambda: armnorm.onnx.layer_normalization(x, x, b),
@@ -214,6 +221,8 @@ def test_slices_of_a_growing_sequence_share_a_plan(cut):
         yield from armnorm.layer_norm(x, axis=0, return_stats=True)
         yield from armnorm.add_rms_norm(x, residual, w, out=out)
         yield armnorm.group_norm(x.swapaxes(1, -1), 2, w.swapaxes(1, -1), out=out.swapaxes(1, -1))
+        yield armnorm.gated_rms_norm(x, residual, norm_before_gate=True)
+        yield armnorm.gated_rms_norm(x.copy(), residual, norm_before_gate=False)
         yield from armnorm.paddle.layer_norm(x, w[0])
         yield armnorm.rms_norm(x, out=x)
 

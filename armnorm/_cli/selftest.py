@@ -1,14 +1,21 @@
-"""A quick check of an installation, on inputs whose answers are known without computing them."""
+"""A quick check of an installation, on inputs whose norms are known without computing them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import armnorm
-from armnorm._types import Array
+from armnorm._types import Activation, Array
 
 # The pattern has mean 0, mean square 25 and mean magnitude 4.
 _PATTERN = np.array([1.0, -7.0, 7.0, -1.0])
+_ACTIVATIONS: dict[Activation, Callable[[float], float]] = {
+    "relu": lambda u: max(u, 0),
+    "silu": lambda u: u / (1 + math.exp(-u)),
+    "gelu": lambda u: u * (1 + math.erf(u / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda u: u * (1 + math.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u**3))) / 2,
+}
 
 
 def _cases(dtype: type[np.floating]) -> Iterator[tuple[str, Array, Array]]:
@@ -33,6 +40,7 @@ def _cases(dtype: type[np.floating]) -> Iterator[tuple[str, Array, Array]]:
         yield "add_rms_norm", armnorm.add_rms_norm(x - 1, x + 1, eps=0)[0], z
         yield "group_norm", armnorm.group_norm(x, 2, weight, eps=0), z * weight
         yield from _other_arguments(x, z, weight)
+        yield from _activations(x, z, weight)
 
 
 def _other_arguments(x: Array, z: Array, weight: Array) -> Iterator[tuple[str, Array, Array]]:
@@ -51,6 +59,16 @@ def _other_arguments(x: Array, z: Array, weight: Array) -> Iterator[tuple[str, A
     yield "group_norm's statistics", mean * inv_std, np.full((len(x), 2), 0.6)
     exporter = type("Exporter", (), {"__dlpack__": staticmethod(x.__dlpack__)})()
     yield "layer_norm through DLPack", armnorm.layer_norm(exporter, eps=0), z
+
+
+def _activations(x: Array, z: Array, weight: Array) -> Iterator[tuple[str, Array, Array]]:
+    for name, formula in _ACTIVATIONS.items():
+        right = np.resize([formula(value) for value in _PATTERN / 5], x.shape)
+        yield f"layer_norm with {name}", armnorm.layer_norm(x + 3, eps=0, activation=name), right
+    gate = np.ones_like(x)  # the same everywhere, so that a norm after it takes it out again
+    for norm_first, scale in ((True, _ACTIVATIONS["silu"](1)), (False, 1)):
+        y = armnorm.gated_rms_norm(x, gate, weight, norm_before_gate=norm_first, eps=0)
+        yield f"gated_rms_norm, norm_before_gate={norm_first}", y, z * weight * scale
 
 
 def run() -> tuple[int, list[str]]:

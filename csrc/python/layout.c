@@ -18,6 +18,19 @@ struct key {
 
 /* ---- Options ---- */
 
+static bool put_name(struct key *key, PyObject *name) {
+    Py_ssize_t size;
+    const char *text = PyUnicode_AsUTF8AndSize(name, &size);
+    if (!text) PyErr_Clear();
+    Py_ssize_t words = text ? size / (Py_ssize_t)sizeof *key->end + 1 : 0;
+    if (!text || key->limit - key->end <= words) return false;
+    *key->end++ = size;
+    key->end[words - 1] = 0;
+    memcpy(key->end, text, (size_t)size);
+    key->end += words;
+    return true;
+}
+
 /* An option counts with its exact type: 1, 1.0 and True are three things to the checks. */
 static bool put_option(struct key *key, PyObject *option) {
     if (key->limit - key->end < 3) return false;
@@ -38,6 +51,7 @@ static bool put_option(struct key *key, PyObject *option) {
         PyErr_Clear();
         return false;
     }
+    if (PyUnicode_Check(option)) return put_name(key, option);
     if (!PyFloat_CheckExact(option) && !is_scalar(option, armnorm_numpy.floating)) return false;
     memcpy(key->end, &(double){PyFloat_AsDouble(option)}, sizeof(double));
     key->end += sizeof(double) / sizeof *key->end;
@@ -137,7 +151,7 @@ static PyObject *layout(PyObject *const *arguments, Py_ssize_t count, bool check
     return PyBytes_FromStringAndSize((char *)words, (char *)key.end - (char *)words);
 }
 
-/* layout(describe, options, x, weight, bias, out, residual, sum_out): the key, or None if an
+/* layout(describe, options, x, weight, bias, out, other, sum_out): the key, or None if an
  * argument must be converted first. The last arrays may be left out. `describe` and the arrays'
  * classes count by address, so whoever keeps the key must keep them alive. */
 PyObject *armnorm_python_layout(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {

@@ -62,38 +62,46 @@ static bool broadcast(const struct numpy_array *array, enum role role, struct jo
     return missing >= 0;
 }
 
+/* Python lists arrays in the order of enum role, but with a gate in the residual's place. */
+static enum role role_at(Py_ssize_t index, bool gated) {
+    return gated && index == RESIDUAL ? GATE : (enum role)index;
+}
+
 /* The roles of the arrays in a list that are not contiguous. */
-static unsigned strided_roles(PyObject *given) {
+static unsigned strided_roles(PyObject *given, bool gated) {
     unsigned roles = 0;
-    for (Py_ssize_t role = 0; role < Py_SIZE(given); role++) {
-        const struct numpy_array *array = as_numpy(PyList_GetItem(given, role));
-        if (array && !(array->flags & NUMPY_C_CONTIGUOUS)) roles |= BIT(role);
+    for (Py_ssize_t i = 0; i < Py_SIZE(given); i++) {
+        const struct numpy_array *array = as_numpy(PyList_GetItem(given, i));
+        if (array && !(array->flags & NUMPY_C_CONTIGUOUS)) roles |= BIT(role_at(i, gated));
     }
     return roles;
 }
 
-/* plan(operation, axes, flags, weight_offset, types, arrays, given): a cached_plan, as bytes. The
- * arrays are NumPy's or None, in the order of enum role, and there is a type for each. `given` has
- * the first of them as later calls will, before any reshaping. */
+/* plan(operation, axes, flags, weight_offset, activation, norm_before_gate, types, arrays, given):
+ * a cached_plan, as bytes. norm_before_gate is None if there is no gate. The arrays are NumPy's or
+ * None, with a type for each. `given` has the first of them as later calls will, not reshaped. */
 PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
     struct job_layout layout;
     struct armnorm_job *job = &layout.job;
     struct cached_plan cached;
     unsigned long long axes;
-    PyObject *types, *arrays, *given;
+    PyObject *norm_before_gate, *types, *arrays, *given;
     (void)module;
     *job = (struct armnorm_job){.size = sizeof *job};
-    if (!PyArg_ParseTuple(arguments, "iKIdO!O!O!", &job->operation, &axes, &job->flags,
-                          &job->weight_offset, &PyList_Type, &types, &PyTuple_Type, &arrays,
-                          &PyList_Type, &given))
+    if (!PyArg_ParseTuple(arguments, "iKIdiOO!O!O!", &job->operation, &axes, &job->flags,
+                          &job->weight_offset, &job->activation, &norm_before_gate, &PyList_Type,
+                          &types, &PyTuple_Type, &arrays, &PyList_Type, &given))
         return NULL;
     job->axes = axes;
-    for (enum role role = X; role < ROLES && (Py_ssize_t)role < Py_SIZE(arrays); role++) {
-        const struct numpy_array *array = as_numpy(PyTuple_GetItem(arrays, role));
+    job->norm_before_gate = norm_before_gate == Py_True;
+    bool gated = norm_before_gate != Py_None;
+    for (Py_ssize_t i = 0; i < ROLES && i < Py_SIZE(arrays); i++) {
+        enum role role = role_at(i, gated);
+        const struct numpy_array *array = as_numpy(PyTuple_GetItem(arrays, i));
         if (!array) continue;
         if (role == X) job->rank = (size_t)array->rank;
         for (size_t a = 0; role == X && a < job->rank; a++) layout.words[a] = array->shape[a];
-        PyObject *type = PyList_GetItem(types, role);
+        PyObject *type = PyList_GetItem(types, i);
         if (!type) return NULL;
         if (!broadcast(array, role, &layout))
             return PyErr_Format(PyExc_ValueError, "an array does not broadcast to x");
@@ -102,7 +110,7 @@ PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
     }
     if (PyErr_Occurred() || !make_plan(&layout, &cached.plan)) return NULL;
 
-    cached.strided = is_empty(&cached.plan) ? 0 : strided_roles(given) & cached.plan.present;
+    cached.strided = is_empty(&cached.plan) ? 0 : strided_roles(given, gated) & cached.plan.present;
     size_t size = offsetof(struct cached_plan, plan) + plan_size(&cached.plan);
     size_t more = cached.strided ? layout_size(job->rank) : 0;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(size + more));
@@ -155,19 +163,18 @@ static bool adapt(const struct cached_plan *cached, PyObject *const arrays[ROLES
     return !changed || make_plan(&layout, &call->adapted);
 }
 
-/* bind(plan, x, weight, bias, residual, results): a struct call, as bytes. It points into the plan
- * and the arrays. `results` is y, or a tuple of y and the plan's other outputs. */
+/* bind(plan, x, weight, bias, other, results): a struct call, as bytes. It points into the plan and
+ * the arrays. `other` is the residual or the gate. `results` is y, or a tuple of y and the plan's
+ * other outputs. */
 PyObject *armnorm_python_bind(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
     if (count != 6) return PyErr_Format(PyExc_TypeError, "bind takes 6 arguments");
     const struct cached_plan *cached = (const void *)PyBytes_AsString(arguments[0]);
     if (!cached) return NULL;
     PyObject *results = arguments[5];
-    PyObject *arrays[ROLES] = {[X] = arguments[1],
-                               [WEIGHT] = arguments[2],
-                               [BIAS] = arguments[3],
-                               [RESIDUAL] = arguments[4],
-                               [Y] = results};
+    PyObject *arrays[ROLES] = {
+        [X] = arguments[1],        [WEIGHT] = arguments[2], [BIAS] = arguments[3],
+        [RESIDUAL] = arguments[4], [GATE] = arguments[4],   [Y] = results};
     Py_ssize_t next = 0;
     EACH_ROLE(role, PyTuple_CheckExact(results) ? cached->plan.present & OUTPUTS : 0)
         if (!(arrays[role] = PyTuple_GetItem(results, next++))) return NULL;

@@ -98,7 +98,7 @@ void armnorm_pool_run(void *affinity, void (*work)(void *, size_t), void *argume
             start_workers(count < MAX_THREADS ? count - 1 : MAX_THREADS - 1);
         follow_caller(affinity);
         pool.loop = &loop;
-        for (size_t helper = 1; helper < count; helper++) pthread_cond_signal(&pool.posted);
+        for (size_t worker = 1; worker < count; worker++) pthread_cond_signal(&pool.posted);
     }
     take_tasks(&loop);
     while (loop.workers_busy) pthread_cond_wait(&pool.finished, &pool.lock);

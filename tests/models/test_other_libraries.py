@@ -107,6 +107,24 @@ def test_autograd_notices_a_write_to_a_saved_tensor(name):
     assert any(each is unversioned for each in armnorm.add_rms_norm(x, x, **{name: unversioned}))
 
 
+def test_activations_and_gates_mean_what_torchs_do():
+    functional, (x, gate) = torch.nn.functional, torch.randn(4, 80).split(40, -1)
+    for name, activate in [
+        ("relu", functional.relu),
+        ("silu", functional.silu),
+        ("gelu", functional.gelu),
+        ("gelu_tanh", torch.nn.GELU("tanh")),
+    ]:
+        right = activate(functional.layer_norm(x, (40,)))
+        assert np.allclose(armnorm.layer_norm(x, activation=name), right.numpy(), atol=1e-5)
+    for norm_first, right in [
+        (True, functional.rms_norm(x, (40,), eps=1e-5) * functional.silu(gate)),
+        (False, functional.rms_norm(x * functional.silu(gate), (40,), eps=1e-5)),
+    ]:
+        y = armnorm.gated_rms_norm(x, gate, norm_before_gate=norm_first)
+        assert np.allclose(y, right.numpy(), atol=1e-5)
+
+
 def test_quantising_into_a_tensor_and_overlap():
     table, scale = torch.zeros(1, 2, dtype=torch.int8), torch.tensor(127, dtype=torch.bfloat16)
     armnorm.lp_normalize(torch.tensor([[-2.0, -8.0]]), np.inf, scale=scale, out=table)

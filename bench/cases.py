@@ -10,6 +10,7 @@ PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
 # As armnorm.h numbers them.
 LAYER, RMS, L2, L1, MAX = range(5)
 F32, F16, BF16, F64, INT8, UINT8 = range(6)
+RELU, SILU, GELU, GELU_TANH = range(1, 5)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Case:
     mean: float = 0.05
     std: float = 1.0
     as_matrix: bool = False
+    activation: int = 0
+    norm_before_gate: bool | None = None  # no gate, unless given
 
     def doubled(self) -> "Case":
         return replace(self, shape=(2 * self.shape[0], *self.shape[1:]))
@@ -50,6 +53,8 @@ class Case:
         return [
             int(self.as_matrix),
             self.operation,
+            self.activation,
+            int(bool(self.norm_before_gate)),
             1e-5 if usual else 0,
             sum(1 << axis for axis in self.axes),
             len(self.shape),
@@ -60,6 +65,7 @@ class Case:
             *self._array(F32 if parameters > 0 else None, self.parameter_axes),
             *self._array(F32 if parameters > 1 else None, self.parameter_axes),
             *self._array(statistic, (0,)) * 2,
+            *self._array(None if self.norm_before_gate is None else self.x),
         ]
 
 
@@ -113,4 +119,20 @@ FURTHER = {
     "instance norm, channels-last": Case(LAYER, (1, 192, 64), (1,), parameter_axes=(2,)),
     "group norm": Case(LAYER, (1, 32, 2, 192), (2, 3), parameter_axes=(1, 2)),
     "group norm, channels-last": Case(LAYER, (1, 192, 32, 2), (1, 3), parameter_axes=(2, 3)),
+}
+
+# Each with the case of FURTHER that it adds to.
+FUSED = {
+    "relu": ("layer norm", Case(LAYER, activation=RELU)),
+    "silu": ("layer norm", Case(LAYER, activation=SILU)),
+    "gelu_tanh": ("layer norm", Case(LAYER, activation=GELU_TANH)),
+    "gelu": ("layer norm", Case(LAYER, activation=GELU)),
+    "silu, float16": ("layer norm, float16", Case(LAYER, x=F16, activation=SILU)),
+    "silu, group norm": ("group norm", replace(FURTHER["group norm"], activation=SILU)),
+    "a gate after the norm": ("RMS norm", Case(RMS, norm_before_gate=True)),
+    "a gate after the norm, bfloat16": (
+        "RMS norm, bfloat16",
+        Case(RMS, x=BF16, norm_before_gate=True),
+    ),
+    "a gate before the norm": ("RMS norm", Case(RMS, norm_before_gate=False)),
 }

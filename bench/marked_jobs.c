@@ -8,7 +8,7 @@
 #include "armnorm.h"
 #include "kernel/real-inl.h"
 
-enum { BEGIN = 0x7ACE01, END = 0x7ACE02, MOST_AXES = 4, ARRAYS = 8 };
+enum { BEGIN = 0x7ACE01, END = 0x7ACE02, MOST_AXES = 4, ARRAYS = 9 };
 
 static double number(void) {
     double value;
@@ -42,12 +42,15 @@ static void read_job(struct armnorm_job *job) {
     static ptrdiff_t strides[ARRAYS][MOST_AXES];
     *job = (struct armnorm_job){.size = sizeof *job, .shape = shape};
     job->operation = (int)number();
+    job->activation = (int)number();
+    job->norm_before_gate = (int)number();
     job->eps = number();
     job->axes = (uint64_t)number();
     job->rank = (size_t)number();
     for (size_t axis = 0; axis < job->rank; axis++) shape[axis] = (size_t)number();
-    struct armnorm_array *arrays[ARRAYS] = {&job->x,      &job->y,    &job->residual, &job->total,
-                                            &job->weight, &job->bias, &job->mean,     &job->spread};
+    struct armnorm_array *arrays[ARRAYS] = {&job->x,     &job->y,      &job->residual,
+                                            &job->total, &job->weight, &job->bias,
+                                            &job->mean,  &job->spread, &job->gate};
     srand48(1);
     for (size_t i = 0; i < ARRAYS; i++) read_array(arrays[i], job, strides[i]);
 }

@@ -8,57 +8,68 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 UNIT = 2.0**-23
-LOWEST_EXPONENT = -88.0  # where the kernel's exp gives 0
+UNDERFLOW = 88.0  # where the kernel's exp(-v) is 0
+REDUCED = np.linspace(-1, 1, 2000) * math.log(2) / 2  # what is left of v without its powers of 2
+
+
+def least_maximum(basis: Floats, target: Floats) -> Floats:
+    """The combination of the columns with the least greatest error, by Lawson's reweighting."""
+    norms, emphasis = np.linalg.norm(basis, axis=0), np.ones_like(target)
+    for _ in range(300):
+        root = np.sqrt(emphasis)
+        fit: Floats = np.linalg.lstsq(basis / norms * root[:, None], target * root)[0] / norms
+        emphasis *= np.abs(basis @ fit - target) + 1e-30
+        emphasis /= emphasis.sum()
+    return fit
 
 
 def minimax(x: Floats, target: Floats, weight: Floats, powers: Sequence[int]) -> Floats:
-    """The float32 coefficients with the least weighted error, by Lawson's reweighting.
-
-    They are rounded one at a time, lowest power first, and the others are fitted again.
-    """
+    """Coefficients are rounded to float32 one at a time, and the higher ones fitted again."""
     coefficients = []
     for first, power in enumerate(powers):
-        basis = np.stack([x**p for p in powers[first:]], axis=1) * weight[:, None]
-        norms = np.linalg.norm(basis, axis=0)
-        emphasis = np.ones_like(x)
-        for _ in range(300):
-            root = np.sqrt(emphasis)
-            fit = np.linalg.lstsq(basis / norms * root[:, None], target * weight * root)[0] / norms
-            emphasis *= np.abs(basis @ fit - target * weight) + 1e-30
-            emphasis /= emphasis.sum()
-        coefficients.append(float(np.float32(fit[0])))
+        basis = np.stack([x**p * weight for p in powers[first:]], axis=1)
+        coefficients.append(float(np.float32(least_maximum(basis, target * weight)[0])))
         target = target - coefficients[-1] * x**power
     return np.array(coefficients)
 
 
-def as_c(name: str, coefficients: Floats) -> str:
+def report(name: str, coefficients: Floats, errors: Floats) -> None:
     literals = ", ".join(f"{np.float32(c)!s}f" for c in coefficients)
-    return f"static const float {name}[] = {{{literals}}};"
+    print(f"{name}[] = {{{literals}}}; within {np.abs(errors).max() / UNIT:.1f} units of 2^-23")
 
 
 def fit_exp() -> None:
-    """exp(r) = 1 + r + r^2 P(r), where |r| <= ln(2) / 2."""
-    r = np.linspace(-1, 1, 2000) * math.log(2) / 2
-    fit = minimax(r, np.expm1(r) - r, np.exp(-r), [2, 3, 4, 5])
-    error = (1 + r + r * r * np.polyval(fit[::-1], r)) * np.exp(-r) - 1
-    print(as_c("EXP", fit), f"/* relative error {np.abs(error).max() / UNIT:.2f} */")
+    """exp(-r) = 1 - (r + r^2 P(r))"""
+    fit = minimax(REDUCED, -np.expm1(-REDUCED) - REDUCED, np.exp(REDUCED), [2, 3, 4, 5])
+    found = 1 - (REDUCED + REDUCED**2 * np.polyval(fit[::-1], REDUCED))
+    report("EXP", fit, found * np.exp(REDUCED) - 1)
 
 
-def fit_log_phi() -> None:
-    """ln Phi(b) = P(b) for b <= 0, where Phi is the normal distribution function.
+def fit_exp_ratio() -> None:
+    """exp(-r) = (c + r^2 - k r) / (c + r^2 + k r), so c + r^2 = k r / tanh(r / 2)."""
+    tanh = np.tanh(REDUCED / 2)
+    basis = np.stack([-tanh, REDUCED], axis=1)
+    c, k = np.float32(least_maximum(basis, REDUCED**2 * tanh)).tolist()
+    even = c + REDUCED**2
+    found = (even - k * REDUCED) / (even + k * REDUCED)
+    report("EXP_RATIO", np.array([c, k]), found * np.exp(REDUCED) - 1)
 
-    Phi's absolute error is what counts. The weight has a floor, so that P keeps falling.
+
+def fit_normal_tail() -> None:
+    """Phi(-a) = exp(-P(a)) for a >= 0, where Phi is the normal distribution function.
+
+    Phi's absolute error is what counts. The weight has a floor, so that P keeps rising.
     """
-    b = np.linspace(-13, 0, 4000)
-    phi = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in b])
-    fit = minimax(b, np.log(phi), np.maximum(phi, 1e-8), range(7))
-    error = np.exp(np.polyval(fit[::-1], b)) - phi
-    print(as_c("LOG_PHI", fit), f"/* absolute error {np.abs(error).max() / UNIT:.2f} */")
-    further = np.linspace(0, -20, 20001)
-    limit = further[np.argmax(np.polyval(fit[::-1], further) <= LOWEST_EXPONENT)]
-    print(f"P falls to {LOWEST_EXPONENT} at {limit:.3f}")
+    a = np.linspace(0, 13, 4000)
+    tail = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in a])
+    fit = minimax(a, -np.log(tail), np.maximum(tail, 1e-8), range(7))
+    report("NORMAL_TAIL", fit, np.exp(-np.polyval(fit[::-1], a)) - tail)
+    further = np.linspace(0, 20, 20001)
+    limit = further[np.argmax(np.polyval(fit[::-1], further) >= UNDERFLOW)]
+    print(f"NORMAL_TAIL reaches {UNDERFLOW} at {limit:.3f}")
 
 
 if __name__ == "__main__":
     fit_exp()
-    fit_log_phi()
+    fit_exp_ratio()
+    fit_normal_tail()

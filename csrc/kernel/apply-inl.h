@@ -41,6 +41,10 @@ INLINE void apply_directly(unsigned flags, const struct tile *tile, struct stati
 
 /* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
 NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
+    if (tile->activation == ARMNORM_RELU && tile->length % LANES == 0) { /* too cheap for a pass */
+        variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
+        if (fused) return fused(tile, s);
+    }
     real buffer[BUFFERED];
     bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
     bool in_y = tile->y.type == REAL && !tile->gate.data; /* which y may be */
@@ -80,16 +84,6 @@ INLINE void place(struct array *part, const struct array *whole, size_t row, siz
     if (whole->data) part->data = row_at(whole, row) + index * element_size(whole->type);
 }
 
-/* Points `part` at a row's columns from `column` on, which lie in its part number `number`. */
-INLINE void place_part(struct tile *part, const struct tile *tile, size_t row, size_t column,
-                       size_t number, size_t size) {
-    size_t parameter = tile->uniform ? number : column - number * size;
-    place(&part->x, &tile->x, row, column), place(&part->y, &tile->y, row, column);
-    place(&part->gate, &tile->gate, row, column);
-    place(&part->weight, &tile->weight, row, parameter);
-    place(&part->bias, &tile->bias, row, parameter);
-}
-
 /* Columns `from` to `to` of each row. Its parts become rows that have the same statistics. */
 NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct statistics s,
                                size_t from, size_t to) {
@@ -111,7 +105,11 @@ NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct s
         for (size_t number = first, column = from; column < to; number += parts.rows) {
             parts.length = smaller((number + 1) * size, to) - column;
             parts.rows = parts.length == size ? smaller(last - number, most) : 1;
-            place_part(&parts, tile, row, column, number, size);
+            size_t parameter = tile->uniform ? number : column - number * size;
+            place(&parts.x, &tile->x, row, column), place(&parts.y, &tile->y, row, column);
+            place(&parts.gate, &tile->gate, row, column);
+            place(&parts.weight, &tile->weight, row, parameter);
+            place(&parts.bias, &tile->bias, row, parameter);
             apply_tile(flags, &parts, repeated);
             column += parts.rows * parts.length;
         }
@@ -123,8 +121,10 @@ NOINLINE void apply_part_by_part(unsigned flags, const struct tile *tile, struct
     struct tile part = *tile;
     part.length /= tile->parts;
     for (size_t number = 0; number < tile->parts; number++) {
-        place_part(&part, tile, 0, number * part.length, number, part.length);
         apply_tile(flags, &part, s);
+        skip_elements(&part.x, part.length), skip_elements(&part.y, part.length);
+        skip_elements(&part.gate, part.length);
+        if (tile->uniform) skip_elements(&part.weight, 1), skip_elements(&part.bias, 1);
     }
 }
 

@@ -40,4 +40,6 @@ INLINE void transform(unsigned flags, size_t width, const struct terms *by, step
         EACH_VECTOR(k) z[k] *= by->weight[k];
     else if (flags & BIASED)
         EACH_VECTOR(k) z[k] += by->bias[k];
+    if (flags & RECTIFIED)
+        EACH_VECTOR(k) z[k] = positive_part(z[k]);
 }

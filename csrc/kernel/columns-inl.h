@@ -41,20 +41,17 @@ INLINE size_t segment_start(const struct strip *strip, size_t segment) {
     return smaller(segment * strip->segment_lines, strip->lines);
 }
 
-INLINE void place_line(struct array *line, const struct array *array, size_t from, size_t fold) {
-    if (array->data)
-        line->data = row_at(array, from), line->stride = (ptrdiff_t)fold * array->stride;
-}
-
-/* Makes `lines` up to `most` folded lines from line `from` on. Returns the line after them. */
-INLINE size_t take_lines(struct tile *lines, const struct strip *strip, size_t from, size_t to,
-                         size_t most) {
+/* Makes some arrays of `lines` up to `most` folded lines from line `from` on. Returns the line
+ * after them. */
+INLINE size_t take_lines(struct tile *lines, unsigned roles, const struct strip *strip, size_t from,
+                         size_t to, size_t most) {
     const struct tile *tile = &strip->tile;
     size_t fold = smaller(strip->fold, to - from); /* the last folded line may be short */
-    place_line(&lines->x, &tile->x, from, fold), place_line(&lines->y, &tile->y, from, fold);
-    place_line(&lines->residual, &tile->residual, from, fold);
-    place_line(&lines->total, &tile->total, from, fold);
-    place_line(&lines->gate, &tile->gate, from, fold);
+    UNROLL(role, ROLES)
+        if (roles & BIT(role) && tile->arrays[role].data) {
+            lines->arrays[role].data = row_at(&tile->arrays[role], from);
+            lines->arrays[role].stride = (ptrdiff_t)fold * tile->arrays[role].stride;
+        }
     lines->length = fold * strip->lanes;
     lines->rows = smaller(fold == 1 ? to - from : (to - from) / fold, most);
     return from + lines->rows * fold;
@@ -66,7 +63,7 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     assert(to - from >= strip->fold); /* so that the first lines set every lane */
     for (lines.accumulates = false; from < to; lines.accumulates = true) {
-        from = take_lines(&lines, strip, from, to, SUM_LINES);
+        from = take_lines(&lines, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL), strip, from, to, SUM_LINES);
         lines.x.type = strip->tile.x.type;
         if (lines.residual.data) run_add(&lines), lines.x = lines.total;
         run_sums(strip->flags, &lines, of_segment(strip, segment));
@@ -74,10 +71,9 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     (void)worker;
 }
 
-/* A parameter of these lines, as reals. `by_lane` has it if all lines share it, or it is missing.
- */
+/* Points at a parameter of these lines, as reals, unless all lines have the same by lane. */
 INLINE void take_parameter(struct tile *lines, enum role role, const struct strip *strip,
-                           size_t from, real *by_lane, real *buffer) {
+                           size_t from, real *buffer) {
     static const real ones[] = {[0 ... APPLY_LINES - 1] = 1},
                       zeros[] = {[0 ... APPLY_LINES - 1] = -0.0};
     const struct array *given = &strip->tile.arrays[role];
@@ -85,9 +81,7 @@ INLINE void take_parameter(struct tile *lines, enum role role, const struct stri
     if (strip->flags & UNIFORM) {
         own->data = given->data ? given->data + from * sizeof(real)
                                 : (char *)(role == WEIGHT ? ones : zeros);
-    } else if (!given->stride) {
-        *own = (struct array){(char *)by_lane, REAL, 0};
-    } else {
+    } else if (given->stride) {
         *own = (struct array){row_at(given, from), given->type, given->stride};
         if (given->type != REAL) to_buffer(lines, own, buffer);
     }
@@ -103,10 +97,14 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     if (strip->lines * strip->lanes > LARGE_STRIP) most = smaller(most, divide_up(256, width));
     if (strip->flags & PER_ELEMENT) most = smaller(most, STRIP_LANES / width);
     lines.uniform = strip->flags & UNIFORM;
+    lines.weight = (struct array){(char *)strip->weight, REAL, 0};
+    lines.bias = (struct array){(char *)strip->bias, REAL, 0};
     for (size_t next; from < to; from = next) {
-        next = take_lines(&lines, strip, from, to, most);
-        take_parameter(&lines, WEIGHT, strip, from, strip->weight, weights);
-        take_parameter(&lines, BIAS, strip, from, strip->bias, biases);
+        next = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
+        if (strip->flags & (UNIFORM | PER_ELEMENT)) {
+            take_parameter(&lines, WEIGHT, strip, from, weights);
+            take_parameter(&lines, BIAS, strip, from, biases);
+        }
         apply_tile(strip->flags, &lines, of_segment(strip, 0));
     }
     (void)worker;

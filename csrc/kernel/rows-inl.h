@@ -99,6 +99,22 @@ NOINLINE void sum_rows_again(const struct fallback *fallback, unsigned flags) {
     }
 }
 
+/* Squares cannot tell zeros, such as padding, from values too small to square, so L2 norm would
+ * read them twice. A batch that starts with zeros is tested for them first instead. */
+INLINE bool is_padding(const struct tile *batch, struct statistics s) {
+    step first;
+    load(batch->x.type, batch->x.data, 0, LANES, first);
+    if (sum_lanes(absolute(first[0])) != 0) return false;
+    sum_batch(TAKES_ABSMAX | ZERO_TEST, batch, s);
+    for (size_t row = 0; row < batch->rows; row++)
+        if (statistic(s, ABSMAX)[row] != 0) return false;
+    for (size_t row = 0; row < batch->rows; row++) {
+        statistic(s, CENTRE)[row] = statistic(s, RSTD)[row] = 0;
+        report_row(batch, row, 0, 0, 0);
+    }
+    return true;
+}
+
 /* `how` has the first sums' ADDS and KEEPS. What they keep in the total is x from then on. */
 NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS], per_element = 1 / (real)batch->length;
@@ -106,11 +122,13 @@ NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     if (batch->rows % ROW_LANES)
         UNROLL(sum, SUMS)
             set(from_row(s, batch->rows / ROW_LANES * ROW_LANES), sum, in_all_rows(padding(sum)));
-    sum_batch(first_sums(batch->operation) | how, batch, s);
-    if (how & KEEPS) batch->x = batch->total;
     unsigned flags = 0;
-    if (UNLIKELY(!check_rows(batch, s, per_element)))
-        flags = fall_back(&(struct fallback){batch, s, sum_rows_again, NULL});
+    if (batch->operation != L2_NORM || !is_padding(batch, s)) {
+        sum_batch(first_sums(batch->operation) | how, batch, s);
+        if (how & KEEPS) batch->x = batch->total;
+        if (UNLIKELY(!check_rows(batch, s, per_element)))
+            flags = fall_back(&(struct fallback){batch, s, sum_rows_again, NULL});
+    }
     apply_batch(apply_flags(batch, flags), batch, s);
 }
 

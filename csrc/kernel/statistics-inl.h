@@ -56,13 +56,14 @@ enum flags {
     PER_ELEMENT = 1 << 13, /* in columns: each line has parameters of its own for the lanes */
     IN_COLUMNS = 1 << 14,
     APPLIES = 1 << 15,
+    RECTIFIED = 1 << 16, /* ReLU follows */
 
     /* The elementwise microkernel has no statistics. It takes ADDS, and these. */
-    ELEMENTWISE = 1 << 16,
-    GATED = 1 << 17,
-    ALIKE = 1 << 18,       /* the residual or the gate has the result's type */
-    VIA_FLOAT32 = 1 << 19, /* the result is rounded to float first */
-    ACTIVATION = 1 << 20,  /* times an enum armnorm_activation */
+    ELEMENTWISE = 1 << 17,
+    GATED = 1 << 18,
+    ALIKE = 1 << 19,       /* the residual or the gate has the result's type */
+    VIA_FLOAT32 = 1 << 20, /* the result is rounded to float first */
+    ACTIVATION = 1 << 21,  /* times an enum armnorm_activation */
 
     MOMENTS = TAKES_SUM | TAKES_SQUARES,
     AFFINE = WEIGHTED | BIASED,

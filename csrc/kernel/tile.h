@@ -125,7 +125,9 @@ static inline void parallel_for(const struct team *team, task_function *run, voi
 /* ---- Arrays and slices, in rows ---- */
 
 INLINE size_t element_size(enum dtype type) {
-    return type == FLOAT64 ? 8 : type == FLOAT32 ? 4 : type == INT8 || type == UINT8 ? 1 : 2;
+    static const unsigned char sizes[] = {
+        [FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [FLOAT64] = 8, [INT8] = 1, [UINT8] = 1};
+    return sizes[type];
 }
 
 INLINE char *row_at(const struct array *array, size_t row) {

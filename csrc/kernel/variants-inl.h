@@ -22,6 +22,7 @@
 #define KEPT(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && KEEPS_FLOAT16)
 #define TWO_TYPES(x, y) ((x) != (y))
 #define REALS(x, y) ((x) == REAL && (y) == REAL)
+#define MORE_REALS(x, y) (REALS(x, y) && !LEAN)
 
 /* A backend with its own sum_rows must have all of the first sums and `centred`, since the general
  * copy adds in another order. Every variant of apply that fits a row gives it the same bits. */
@@ -50,6 +51,8 @@
     V(apply_rows,    no_weight,    APPLIES | CENTRED | BIASED,                      MORE_ONE_TYPE)    \
     V(apply_rows,    far,          APPLIES | FAR | AFFINE,                          MORE_ONE_TYPE)    \
     V(apply_rows,    far_channel,  APPLIES | UNIFORM | FAR | AFFINE,                MORE_ONE_TYPE)    \
+    V(apply_rows,    layer_relu,   APPLIES | CENTRED | AFFINE | RECTIFIED,          MORE_REALS)       \
+    V(apply_rows,    channel_relu, APPLIES | UNIFORM | CENTRED | AFFINE | RECTIFIED, MORE_REALS)      \
     V(sum_columns,   moments,      IN_COLUMNS | MOMENTS,                            ONE_TYPE)         \
     V(sum_columns,   squares,      IN_COLUMNS | TAKES_SQUARES,                      ONE_TYPE)         \
     V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                  ONE_TYPE)         \

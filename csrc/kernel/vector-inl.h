@@ -6,6 +6,7 @@
  *     splat(value)              first_lane(v)             sum_lanes(v)
  *     multiply_add(a, b, c)     absolute(v)               square_roots(row_vec)
  *     maximum(a, b)             of magnitudes; NaN wins
+ *     positive_part(v)          max(v, 0), or NaN
  *     CONVERTS(type)            whether the next two know the type: a constant expression
  *     load_vec(type, from)      store_vec(type, to, v)
  *
@@ -29,9 +30,10 @@ typedef vec step[STEP_VECTORS];
 #define EACH_VECTOR(k) UNROLL(k, (width + LANES - 1) / LANES)
 
 /* Covers `length` columns with body(column, width, ...), in the widest steps that fit. */
-#define IN_VECTORS(length, body, ...)                                                  \
-    size_t column = 0;                                                                 \
-    for (; (length) - column >= STEP; column += STEP) body(column, STEP, __VA_ARGS__); \
+#define IN_VECTORS(length, body, ...)                                 \
+    size_t column = 0;                                                \
+    for (size_t left = (length) / STEP; left; left--, column += STEP) \
+        body(column, STEP, __VA_ARGS__);                              \
     for (; (length) - column >= LANES; column += LANES) body(column, LANES, __VA_ARGS__)
 
 /* The same for a length that need not be whole vectors. */

@@ -18,12 +18,10 @@ const struct backend *armnorm_available_backend(size_t index);
 const char *armnorm_why_no_neon(void); /* a clause to follow "because"; NULL if NEON can run */
 
 extern const struct backend *_Atomic armnorm_selected_backend;
-const struct backend *armnorm_select_fastest_backend(void);
+const struct backend *armnorm_current_backend(void); /* selects the fastest, if none is yet */
 
-static inline const struct backend *armnorm_current_backend(void) {
-    const struct backend *backend =
-        atomic_load_explicit(&armnorm_selected_backend, memory_order_relaxed);
-    return UNLIKELY(!backend) ? armnorm_select_fastest_backend() : backend;
+static inline const struct backend *selected_backend(void) {
+    return atomic_load_explicit(&armnorm_selected_backend, memory_order_relaxed);
 }
 
 /* Normalises a tile in rows, in float, with the matrix kernels where they fit. It changes the tile.

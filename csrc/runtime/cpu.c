@@ -84,8 +84,10 @@ const struct backend *armnorm_available_backend(size_t index) {
 
 const struct backend *_Atomic armnorm_selected_backend;
 
-const struct backend *armnorm_select_fastest_backend(void) {
-    const struct backend *none = NULL;
-    atomic_compare_exchange_strong(&armnorm_selected_backend, &none, armnorm_available_backend(0));
+const struct backend *armnorm_current_backend(void) {
+    const struct backend *backend = selected_backend();
+    if (backend) return backend;
+    atomic_compare_exchange_strong(&armnorm_selected_backend, &backend,
+                                   armnorm_available_backend(0));
     return armnorm_selected_backend;
 }

@@ -78,9 +78,15 @@ NOINLINE void finish_matrix(enum operation operation, const struct matrix *m, si
     }
 }
 
+/* Out of line, so that no other call saves registers for it. */
+NOINLINE size_t run_first_matrix(enum operation operation, const struct matrix *m) {
+    return run_matrix(armnorm_current_backend(), operation, m);
+}
+
 INLINE void normalize_matrix(enum operation operation, struct matrix *m) {
     m->beyond_cache = m->rows * m->columns >= CACHE_BYTES / sizeof(float);
-    size_t done = run_matrix(armnorm_current_backend(), operation, m);
+    const struct backend *backend = selected_backend();
+    size_t done = backend ? run_matrix(backend, operation, m) : run_first_matrix(operation, m);
     if (UNLIKELY(done < m->rows)) finish_matrix(operation, m, done);
 }
 

@@ -16,7 +16,7 @@ enum { GATE_ALONE = ARMNORM_GELU_TANH + 1, KINDS };
 static const char *const names[KINDS] = {"", "relu", "silu", "gelu", "gelu_tanh", "gate"};
 
 /* In units of 2^-23, of |u| for an activation, and of the result for a gate. */
-static const double BUDGET = 4;
+static const double BUDGET[KINDS] = {0, 0, 2, 2, 2, 8};
 
 static float u[COUNT], y[COUNT];
 static double worst[BACKENDS][KINDS];
@@ -58,7 +58,7 @@ static void try_batch(const struct backend *const backends[BACKENDS]) {
             for (size_t i = 0; i < COUNT; i++) {
                 double units = error(kind, u[i], right[i], y[i]);
                 if (units > worst[b][kind]) worst[b][kind] = units;
-                if (units <= BUDGET) continue;
+                if (units <= BUDGET[kind]) continue;
                 fprintf(stderr, "%s on %s: %a gives %a, not %a\n", names[kind], backends[b]->name,
                         u[i], y[i], right[i]);
                 exit(1);

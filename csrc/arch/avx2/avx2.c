@@ -9,9 +9,9 @@ INLINE real first_lane(vec v) { return v[0]; }
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_ps(splat(-0.0f), v); }
 INLINE vec maximum(vec a, vec b) { return (vec)_mm256_max_epu32((__m256i)a, (__m256i)b); }
-INLINE vec nearer_zero(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
+INLINE vec minimum(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
 INLINE vec positive_part(vec v) { return _mm256_max_ps(splat(0), v); }
-INLINE vec divide(vec a, vec b) { return a / b; }
+enum { FUSES = true };
 INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_ps(v); }
 
 INLINE real sum_lanes(vec v) {

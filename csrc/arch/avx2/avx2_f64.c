@@ -9,6 +9,7 @@ INLINE vec splat(real value) { return _mm256_set1_pd(value); }
 INLINE real first_lane(vec v) { return v[0]; }
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_pd(splat(-0.0), v); }
+INLINE vec positive_part(vec v) { return _mm256_max_pd(splat(0), v); }
 INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_pd(v); }
 
 INLINE vec maximum(vec a, vec b) {

@@ -71,6 +71,8 @@ INLINE void apply_microtile(unsigned flags, enum dtype x_type, size_t rows, stru
                         : flags & BIASED           ? z[i] + y[i]
                                                    : z[i]);
     }
+    if (flags & RECTIFIED)
+        EACH_OF_MICROTILE(i) y[i] = IN_ORDER(positive_part(y[i]));
 }
 
 INLINE void apply_columns_of(unsigned flags, enum dtype x_type, enum dtype y_type, size_t rows,
@@ -100,6 +102,16 @@ INLINE void apply_along(unsigned flags, enum dtype x_type, enum dtype y_type, si
         apply_columns_of(flags, x_type, y_type, rows, LANES, at);
 }
 
+/* A UNIFORM parameter from this row on. `missing` stands for it if the tile has none. */
+INLINE struct array uniform_from(const struct array *parameter, size_t row, const real *missing) {
+    if (!parameter->data) return (struct array){(char *)missing, REAL, 0};
+    return (struct array){row_at(parameter, row), REAL, parameter->stride};
+}
+
+INLINE vec next_uniform(struct array *parameter) {
+    return splat(read_element(REAL, NEXT_ROW(parameter->data, parameter->stride)));
+}
+
 /* Applies to rows `from` to `to` of a tile, `rows` at a time. */
 INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, size_t rows,
                         const struct tile *tile, size_t from, size_t to,
@@ -109,6 +121,9 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, si
     ptrdiff_t x_stride = tile->x.stride, y_stride = tile->y.stride;
     const char *next_x = row_at(&tile->x, from);
     char *next_y = row_at(&tile->y, from);
+    static const real one = 1, zero = -0.0f;
+    struct array weight = uniform_from(&tile->weight, from, &one),
+                 bias = uniform_from(&tile->bias, from, &zero);
     struct applying at = {0};
     if (widens_by_adding(x_type)) at.packed_ones = copy_of(packed_ones(x_type));
     if (flags & CENTRED && rows > 1) at.ones = copy_of(splat(1));
@@ -119,8 +134,8 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, si
             if (widens_by_adding(x_type))
                 at.negated_centres[r] =
                     splat(flags & CENTRED ? -statistic(statistics, CENTRE)[row + r] : -0.0f);
-            if (flags & UNIFORM) at.weights[r] = splat(weight_at(tile, row + r, 0));
-            if (flags & UNIFORM && flags & BIASED) at.biases[r] = splat(bias_at(tile, row + r, 0));
+            if (flags & UNIFORM) at.weights[r] = next_uniform(&weight);
+            if (flags & UNIFORM && flags & BIASED) at.biases[r] = next_uniform(&bias);
         }
         size_t own = rows == 1 ? row : 0; /* rows together share theirs */
         if (flags & WEIGHTED && !(flags & UNIFORM)) at.weight = row_at(&tile->weight, own);

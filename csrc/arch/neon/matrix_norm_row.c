@@ -88,8 +88,8 @@ INLINE float32x4_t sum_rows(size_t rows, const float *first_row, size_t columns,
     for (size_t left = columns;; left -= BLOCK_COLUMNS) {
         bool last = left < BLOCK_COLUMNS + 16;
         float32x4_t block = sum_block(rows, x, last ? left : BLOCK_COLUMNS, prefetch);
+        if (last) return vaddq_f32(total, vaddq_f32(block, lost));
         total = left == columns ? opaque(block) : add_compensated(total, block, &lost);
-        if (last) return total;
     }
 }
 
@@ -226,7 +226,7 @@ INLINE void normalize_rows(size_t rows, unsigned given, const struct matrix *m, 
 INLINE bool norm_batch(size_t rows, const struct matrix *m, size_t first, size_t count,
                        size_t prefetch) {
     size_t columns = m->columns, together = rows == 1 ? 1 : 2, halves = rows / together;
-    float per_column = 1.0f / columns, epsilon = m->epsilon;
+    float per_column = IN_ORDER(1.0f / columns), epsilon = m->epsilon;
 
     float32x4_t sums[BATCH_ROWS / 2];
     const float *x = m->x + first * columns;

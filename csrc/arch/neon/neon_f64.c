@@ -14,6 +14,7 @@ INLINE real sum_lanes(vec v) { return vaddvq_f64(v); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vfmaq_f64(c, a, b); }
 INLINE vec absolute(vec v) { return vabsq_f64(v); }
 INLINE vec maximum(vec a, vec b) { return vmaxq_f64(a, b); }
+INLINE vec positive_part(vec v) { return vmaxq_f64(v, splat(0)); }
 INLINE row_vec square_roots(row_vec v) { return vsqrtq_f64(v); }
 
 #define CONVERTS(type) ((type) == FLOAT64 || (type) == FLOAT32)

@@ -11,11 +11,15 @@ INLINE vec splat(real value) { return vdupq_n_f32(value); }
 INLINE real first_lane(vec v) { return vgetq_lane_f32(v, 0); }
 INLINE vec absolute(vec v) { return vabsq_f32(v); }
 INLINE vec maximum(vec a, vec b) { return (vec)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
-INLINE vec nearer_zero(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
+INLINE vec minimum(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
 INLINE vec positive_part(vec v) { return vmaxq_f32(v, splat(0)); }
 
+#define HAS_RECIPROCAL_STEPS
+INLINE vec reciprocal_estimate(vec v) { return vrecpeq_f32(v); }
+INLINE vec reciprocal_step(vec v, vec estimate) { return vrecpsq_f32(v, estimate); }
+
 #ifdef __aarch64__
-INLINE vec divide(vec a, vec b) { return vdivq_f32(a, b); }
+enum { FUSES = true };
 INLINE real sum_lanes(vec v) { return vaddvq_f32(v); }
 INLINE row_vec square_roots(row_vec v) { return vsqrtq_f32(v); }
 #define CONVERTS(type) ((type) != FLOAT64)
@@ -35,13 +39,8 @@ INLINE vec read_register(const char *from) { return *(const volatile unaligned_v
 INLINE void write_register(char *to, vec v) { *(volatile unaligned_vec *)to = v; }
 
 INLINE int32x4_t nearest_integers(vec v) { return vcvtnq_s32_f32(v); }
-#else /* The first NEON cores have no divide, fused multiply-add or float16, and only truncate. */
-INLINE vec divide(vec a, vec b) {
-    vec reciprocal = vrecpeq_f32(b);
-    UNROLL(newton_step, 2) reciprocal *= vrecpsq_f32(b, reciprocal);
-    return a * reciprocal;
-}
-
+#else /* The first NEON cores have no fused multiply-add, no float16, and only truncate. */
+enum { FUSES = false };
 INLINE real sum_lanes(vec v) { return (v[0] + v[1]) + (v[2] + v[3]); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vmlaq_f32(c, a, b); }
 INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }

@@ -68,8 +68,8 @@ INLINE float32x4_t sum_rows(size_t rows, const float *first_row, size_t columns,
     for (size_t left = columns;; left -= BLOCK_COLUMNS) {
         bool last = left < BLOCK_COLUMNS + 16;
         float32x4_t block = sum_block(rows, x, last ? left : BLOCK_COLUMNS, prefetch);
+        if (last) return vaddq_f32(total, vaddq_f32(block, lost));
         total = left == columns ? opaque(block) : add_compensated(total, block, &lost);
-        if (last) return total;
     }
 }
 
@@ -153,7 +153,7 @@ INLINE void normalize_rows(size_t rows, bool scaled, const struct matrix *m, siz
 INLINE bool norm_batch(size_t rows, const struct matrix *m, size_t first, size_t count,
                        size_t prefetch) {
     size_t columns = m->columns;
-    float per_column = 1.0f / columns, epsilon = m->epsilon;
+    float per_column = IN_ORDER(1.0f / columns), epsilon = m->epsilon;
 
     float32x4_t squares[BATCH_ROWS / 4], rstd[BATCH_ROWS / 4];
     const float *x = m->x + first * columns;

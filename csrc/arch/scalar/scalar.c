@@ -12,9 +12,9 @@ INLINE vec absolute(vec v) { return (vec)((row_mask)v & ~(row_mask)splat((real)-
 INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }
 
 INLINE vec maximum(vec a, vec b) { return choose((row_mask)a > (row_mask)b, a, b); }
-INLINE vec nearer_zero(vec a, vec b) { return choose((row_mask)a < (row_mask)b, a, b); }
+INLINE vec minimum(vec a, vec b) { return choose((row_mask)a < (row_mask)b, a, b); }
 INLINE vec positive_part(vec v) { return choose(v < 0, splat(0), v); }
-INLINE vec divide(vec a, vec b) { return a / b; }
+enum { FUSES = false };
 
 INLINE real sum_lanes(vec v) {
     return ROW_LANES == 2 ? v[0] + v[1] : (v[0] + v[1]) + (v[2 % ROW_LANES] + v[3 % ROW_LANES]);

@@ -10,7 +10,7 @@
  * steepest slope. An activation costs under 2. A gate needs SiLU's relative error, which is under 8
  * from -80 up. tests/c/activations.c checks both, and can do so for every float32.
  *
- * Needs the primitives that vector-inl.h lists and, in float, these:
+ * In float it needs these primitives, beyond those of vector-inl.h:
  *
  *     minimum(a, b)       of magnitudes; NaN loses
  *     FUSES               whether multiply_add rounds only once
@@ -18,8 +18,6 @@
  * and, if it defines HAS_RECIPROCAL_STEPS, reciprocal_estimate(v) and reciprocal_step(v, estimate).
  */
 #pragma once
-
-#include "kernel/vector-inl.h"
 
 #ifndef REAL_IS_DOUBLE
 typedef int32_t vec_bits __attribute__((vector_size(sizeof(vec))));

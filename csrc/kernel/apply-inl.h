@@ -1,10 +1,6 @@
 /* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
- * of y's type, no epilogue, a row that is one part, and on some backends whole vectors only.
- *
- * Needs what dispatch-inl.h lists. */
+ * of y's type, no epilogue, a row that is one part, and on some backends whole vectors only. */
 #pragma once
-
-#include "kernel/dispatch-inl.h"
 
 enum {
     BATCH_ROWS = 64,               /* the most that a tile has here */

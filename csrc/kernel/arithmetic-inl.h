@@ -1,10 +1,5 @@
-/* The formulas of statistics-inl.h on one step in registers, for the portable microkernels.
- *
- * Needs the primitives that vector-inl.h lists. */
+/* The formulas of statistics-inl.h on one step in registers, for the portable microkernels. */
 #pragma once
-
-#include "kernel/statistics-inl.h"
-#include "kernel/vector-inl.h"
 
 struct terms {
     step scale, centre, shift, rstd, weight, bias;

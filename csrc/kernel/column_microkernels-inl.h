@@ -3,12 +3,8 @@
  *
  * Their tile is a few lines: its `rows` are the lines, and its `length` is the lanes of one. The
  * statistics have a value for each lane. A step of lanes goes down all the lines, with its
- * statistics in registers.
- *
- * Needs the primitives that vector-inl.h lists, and RUNS_IN_ORDER. */
+ * statistics in registers. */
 #pragma once
-
-#include "kernel/arithmetic-inl.h"
 
 /* Whether a loop loads a line ahead, so that an in-order core has work while it waits. */
 INLINE bool loads_ahead(enum dtype type, size_t width) {

@@ -1,12 +1,8 @@
 /* The general kernel for rows that lie side by side, as in channels-first layer norm, channels-last
  * group norm and axis=0. Nothing is transposed. It has rows-inl.h's stages, with the whole tile, a
  * strip of lanes, as its batch. Between them it goes from lanes to the rows that those belong to.
- *
- * Needs what dispatch-inl.h lists. */
+ */
 #pragma once
-
-#include "kernel/apply-inl.h"
-#include "kernel/fallback-inl.h"
 
 enum {
     SUM_LINES = 16,        /* at a time: few enough streams for a hardware prefetcher */

@@ -1,12 +1,9 @@
 /* The microkernel that needs no statistics. With ADDS it writes total = x + residual. Without, it
  * writes x to y: converted, activated or gated.
  *
- * Needs what activation-inl.h lists and, if HAS_FLOAT16_ADD is defined, add_float16_step(x,
+ * A backend that defines HAS_FLOAT16_ADD gives add_float16_step(x,
  * residual, total). */
 #pragma once
-
-#include "kernel/activation-inl.h"
-#include "kernel/statistics-inl.h"
 
 struct operands {
     struct array x, other, result; /* the other is the residual or the gate */

@@ -4,12 +4,8 @@
  *  1. Rows of zeros, such as padding, need at most a look at their bits.
  *  2. In layer norm, a row is summed again around its mean, and if need be once more.
  *  3. What is left is near overflow or underflow, or all but constant. It is rescaled or recentred
- *     until it passes, with its statistics in double.
- *
- * Needs the primitive square_roots(row_vec). */
+ *     until it passes, with its statistics in double. */
 #pragma once
-
-#include "kernel/statistics-inl.h"
 
 struct fallback {
     const struct tile *tile;

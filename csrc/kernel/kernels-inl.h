@@ -1,10 +1,25 @@
-/* A backend's last include, which makes its table of general kernels.
- *
- * Needs what dispatch-inl.h lists, and KERNELS as the table's name. */
+/* The general kernels, as templates over an instruction set's primitives (see vector-inl.h).
+ * A backend defines those, and KERNELS as the name of its table, and includes this last.
+ * Each template needs only those above it. */
 #pragma once
 
-#include "kernel/columns-inl.h"
+// clang-format off
+#include "kernel/vector-inl.h"              /* loads and stores of any type */
+#include "kernel/statistics-inl.h"          /* what is known of a row, and the accuracy check */
+#include "kernel/fallback-inl.h"            /* the rows that fail it */
+
+#include "kernel/arithmetic-inl.h"          /* the formulas, in registers */
+#include "kernel/activation-inl.h"
+#include "kernel/row_microkernels-inl.h"    /* the loops */
+#include "kernel/column_microkernels-inl.h"
+#include "kernel/elementwise-inl.h"
+#include "kernel/variants-inl.h"            /* their specialised copies */
+
+#include "kernel/apply-inl.h"               /* from statistics to y */
+#include "kernel/rows-inl.h"                /* the three algorithms */
 #include "kernel/short_rows-inl.h"
+#include "kernel/columns-inl.h"
+// clang-format on
 
 NOINLINE void normalize_rows(const struct tile *tile) {
     assert(tile->rows && tile->length && element_size(tile->x.type) <= sizeof(real));

@@ -1,10 +1,8 @@
 /* The portable sum and apply microkernels for a tile in rows. They take one row at a time.
  *
- * Needs the primitives that vector-inl.h lists and, if HAS_STREAMING is defined,
+ * A backend that defines HAS_STREAMING gives
  * stream_vec(type, to, v) and fence_streams(). */
 #pragma once
-
-#include "kernel/arithmetic-inl.h"
 
 /* One row of a tile, in locals that no store can alias. */
 struct row {

@@ -3,13 +3,8 @@
  *     sum  ->  check the accuracy  ->  fall back, for the rows that fail  ->  apply
  *
  * Each row is checked alone and summed in an order that its length fixes, and every variant of
- * apply gives it the same bits. So they do not depend on the rows around it.
- *
- * Needs what dispatch-inl.h lists. */
+ * apply gives it the same bits. So they do not depend on the rows around it. */
 #pragma once
-
-#include "kernel/apply-inl.h"
-#include "kernel/fallback-inl.h"
 
 /* Each thread calls this after its last apply. */
 INLINE void finish_streaming(const struct tile *tile) {

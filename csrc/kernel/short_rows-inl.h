@@ -5,11 +5,9 @@
  * short a row is more than 4 std from the mean, so that holds for any mean, and is exact for a
  * constant row.
  *
- * Needs what dispatch-inl.h lists. A backend that defines HAS_SHORT_ROWS gives short_rows, for rows
+ * A backend that defines HAS_SHORT_ROWS gives short_rows, for rows
  * of LANES to SHORT_ROW elements. It works as tiny_rows does. */
 #pragma once
-
-#include "kernel/rows-inl.h"
 
 /* ---- Rows under one vector, a lane to a row ---- */
 

@@ -77,6 +77,8 @@ enum flags {
     INLINE void name(unsigned flags, enum dtype x_type, enum dtype y_type, \
                      const struct tile *tile, struct statistics statistics)
 
+typedef void variant(const struct tile *, struct statistics);
+
 /* The sums that an operation takes first. */
 INLINE unsigned first_sums(enum operation operation) {
     return operation == LAYER_NORM ? MOMENTS

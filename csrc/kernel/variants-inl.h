@@ -1,14 +1,9 @@
-/* Which variants of the microkernels are compiled with constant flags and types, and how one is
- * found. All others share one general copy of each, in kernels of their own (see run-inl.h).
+/* Which variants of the microkernels are compiled with constant flags and types, and the way to
+ * one. All the others share one general copy of each microkernel.
  *
- * Needs what the microkernels list. A backend may first define WANTS(flags, x, y), to have fewer.
- */
+ * A backend may first define WANTS(flags, x, y), to have fewer. One with variants in newer
+ * instructions defines HAS_NEWER(type) and find_newer_variant. */
 #pragma once
-
-#include "kernel/row_microkernels-inl.h" /* first, for RUNS_IN_ORDER */
-
-#include "kernel/column_microkernels-inl.h"
-#include "kernel/elementwise-inl.h"
 
 #ifndef WANTS
 #define WANTS(flags, x, y) true
@@ -79,8 +74,6 @@
     P(REAL, BFLOAT16, __VA_ARGS__) P(BFLOAT16, REAL, __VA_ARGS__)  P(REAL, UINT8, __VA_ARGS__)
 // clang-format on
 
-typedef void variant(const struct tile *, struct statistics);
-
 #define IS_WANTED(x, y, flags, types) \
     (IS_SPECIALISED(x) && IS_SPECIALISED(y) && types(x, y) && WANTS(flags, x, y))
 
@@ -111,4 +104,70 @@ NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_t
     size_t pair = pairs[x_type][y_type];
     switch (flags) { VARIANTS(CASE) }
     return NULL;
+}
+
+/* ---- Running one ---- */
+
+/* The general copies test their flags and types as they go. */
+#define GENERAL(microkernel)                                                                  \
+    NOINLINE void general_##microkernel(unsigned flags, enum dtype x_type, enum dtype y_type, \
+                                        const struct tile *tile, struct statistics s) {       \
+        microkernel(flags, x_type, y_type, tile, s);                                          \
+    }
+GENERAL(sum_each_row)
+GENERAL(apply_each_row)
+GENERAL(sum_columns)
+GENERAL(apply_columns)
+GENERAL(map_elements)
+
+#ifndef HAS_NEWER
+#define HAS_NEWER(type) false
+#define find_newer_variant find_variant
+#endif
+
+INLINE void dispatch(unsigned flags, enum dtype x_type, enum dtype y_type, const struct tile *tile,
+                     struct statistics statistics) {
+    enum dtype narrower = x_type == REAL ? y_type : x_type;
+    variant *found = NULL;
+    if (narrower != REAL && HAS_NEWER(narrower)) found = find_newer_variant(flags, x_type, y_type);
+    if (found || (found = find_variant(flags, x_type, y_type))) return found(tile, statistics);
+    (flags & ELEMENTWISE  ? general_map_elements
+     : flags & IN_COLUMNS ? (flags & APPLIES ? general_apply_columns : general_sum_columns)
+     : flags & APPLIES    ? general_apply_each_row
+                          : general_sum_each_row)(flags, x_type, y_type, tile, statistics);
+}
+
+INLINE void run_sums(unsigned flags, const struct tile *tile, struct statistics statistics) {
+    dispatch(flags, tile->x.type, tile->x.type, tile, statistics);
+}
+
+INLINE void run_apply(unsigned flags, const struct tile *tile, struct statistics statistics) {
+    dispatch(flags, tile->x.type, tile->y.type, tile, statistics);
+}
+
+/* total = x + residual */
+NOINLINE void run_add(const struct tile *tile) {
+    unsigned flags = ELEMENTWISE | ADDS | (tile->residual.type == tile->total.type ? ALIKE : 0);
+    dispatch(flags, tile->x.type, tile->total.type, tile, (struct statistics){0});
+}
+
+/* y = x, through the tile's epilogue */
+NOINLINE void run_map(const struct tile *tile) {
+    unsigned flags = ELEMENTWISE | ACTIVATION * tile->activation;
+    if (tile->via_float32) flags |= VIA_FLOAT32;
+    if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? ALIKE : 0);
+    dispatch(flags, tile->x.type, tile->y.type, tile, (struct statistics){0});
+}
+
+/* Converts one of a tile's arrays to reals in a buffer, which it then stands for. */
+NOINLINE void to_buffer(const struct tile *tile, struct array *array, real *buffer) {
+    struct tile part; /* only what the microkernel reads is set */
+    part.rows = tile->rows, part.length = tile->length, part.gate = (struct array){0};
+    part.x = *array, part.y = *array = in_buffer(buffer, tile->length);
+    if (element_size(part.x.type) <= sizeof(real))
+        return dispatch(ELEMENTWISE, part.x.type, REAL, &part, (struct statistics){0});
+    typedef double unaligned_double UNALIGNED; /* only a parameter is wider than a real */
+    for (size_t row = 0; row < part.rows; row++)
+        for (size_t i = 0; i < part.length; i++)
+            *buffer++ = (real)((const unaligned_double *)row_at(&part.x, row))[i];
 }

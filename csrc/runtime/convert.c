@@ -1,11 +1,10 @@
-#include "runtime/convert.h"
-
+/* Conversions, for the strided copy. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
 #include "runtime/backend.h"
-#include "runtime/fours.h"
+#include "runtime/copy.h"
 
 /* Defines a function that converts `value`, an expression of v, four at a time. */
 #define CONVERTER(name, to_type, from_type, value)                             \

@@ -4,9 +4,6 @@
 
 #include <string.h>
 
-#include "kernel/tile.h"
-#include "runtime/convert.h"
-
 enum { BLOCK_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
 
 /* Whichever side is strided or swapped goes through a buffer. */

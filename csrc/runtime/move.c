@@ -1,10 +1,7 @@
-#include "runtime/move.h"
-
+/* Moves, fills and transposes, for the strided copy. */
 #include <string.h>
 
-#include "kernel/tile.h"
-#include "runtime/fours.h"
-#include "runtime/types.h"
+#include "runtime/copy.h"
 
 INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
     union {

@@ -97,7 +97,25 @@ void armnorm_arrange_axes(const struct armnorm_job *job, struct plan *plan);
 void armnorm_plan_staging(struct plan *plan);
 void armnorm_measure_extents(struct plan *plan);
 
+/* The parts of armnorm_run_plan. */
 bool armnorm_overlaps(const struct plan *plan, char *const data[ROLES]);
+
+/* What one thread keeps from tile to tile. */
+struct worker {
+    const struct plan *plan;
+    const struct backend *backend;
+    const struct team *team; /* set if the threads share each tile instead of the tiles */
+    double eps;
+    char *scratch;
+    const char *in_scratch[2]; /* where the weight and bias that are staged there came from */
+};
+
+/* Runs `rows` rows, whose first elements are at `data`. */
+void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t rows);
+
+/* Whether float would lose a float64 parameter of the rows at `data`. They are `rows` rows of one
+ * block, or with 0, all of the plan's. */
+bool armnorm_needs_double(const struct plan *plan, char *const data[ROLES], size_t rows);
 
 /* Whether an array has the same stride between all its elements over axes `from` to `to`. */
 static inline bool is_run(const struct plan *plan, enum role role, size_t from, size_t to,

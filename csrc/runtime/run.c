@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/copy.h"
-#include "runtime/worker.h"
+#include "runtime/plan.h"
 
 enum { SCRATCH_LIMIT = 16 << 20 }; /* bytes, for all threads together */
 

@@ -1,6 +1,6 @@
-#include "runtime/worker.h"
-
+/* Running one tile of a plan: staging in, the kernel, staging out. */
 #include "runtime/copy.h"
+#include "runtime/plan.h"
 
 /* ---- Between an array and its place in scratch ---- */
 

@@ -4,7 +4,7 @@
  *     sum.h, apply.h     the two microkernels for rows, for any type and flags
  *     short_rows.h       rows of 4 to 16, which stay in registers
  *     microtile.h        what those have in registers at one time
- *     steps.h, lanes.h   16 elements of any type; one statistic of four rows
+ *     steps.h            16 elements of any type, between memory and registers
  *     neon_newer.c       some variants again, for cores with newer 16-bit instructions
  */
 #ifdef __aarch64__
@@ -13,7 +13,6 @@
 #include "arch/neon/apply.h"
 #include "arch/neon/short_rows.h"
 #include "arch/neon/sum.h"
-#include "kernel/variants-inl.h"
 
 variant *armnorm_find_newer_variant(unsigned flags, enum dtype x_type, enum dtype y_type);
 #define find_newer_variant armnorm_find_newer_variant

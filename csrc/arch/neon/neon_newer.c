@@ -23,6 +23,11 @@
       ((flags) & ~ALIKE) == (ELEMENTWISE | ADDS) || ((y) == BFLOAT16 && (flags) & APPLIES) || \
       ((x) == FLOAT16 && ((flags) & ~(CENTRED | WEIGHTED)) == APPLIES) ||                     \
       ((x) == FLOAT16 && (flags) == (APPLIES | CENTRED | AFFINE))))
+#include "kernel/arithmetic-inl.h"
+#include "kernel/activation-inl.h"
+#include "kernel/row_microkernels-inl.h"
+#include "kernel/column_microkernels-inl.h"
+#include "kernel/elementwise-inl.h"
 #include "kernel/variants-inl.h"
 
 TARGET variant *armnorm_find_newer_variant(unsigned flags, enum dtype x_type, enum dtype y_type) {

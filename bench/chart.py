@@ -30,7 +30,7 @@ def main() -> None:
     cycles, wall = load("cycles"), load("wall")
     figure = Figure(figsize=(11, 3.7), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
-    left.set_ylabel("the other's cost over armnorm's (1 is level)")
+    left.set_ylabel("times as fast")
 
     def modelled(name: str) -> list[float]:
         cases = [

@@ -1,4 +1,4 @@
-"""Modelled ARM cycles of the NEON kernels, as the wheels' clang and Debian 13's gcc build them."""
+"""Modelled ARM cycles of the NEON kernels, as the wheels' clang and Debian's gccs build them."""
 
 import argparse
 import json
@@ -9,34 +9,37 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from bench import calls, save
-from bench.cases import BESIDE_PEERS, BF16, F16, FURTHER, PEERS, Case, as_input
+from bench.cases import BESIDE_PEERS, BF16, F16, FURTHER, FUSED, LAYER, PEERS, Case, as_input
 from bench.report import table
 from tools import compilers, library
-from tools.cycles import ARMV8_0, CORES, NEWEST, Figures, measure_program
+from tools.cycles import ARMV8_0, CACHES, CORES, NEWEST, Figures, count_fills, measure_program
 from tools.emulate import sysroot
 from tools.system import BUILD, CSRC, Argument, run
 from tools.targets import TARGETS
 
 HERE = Path(__file__).parent
 BASELINE = HERE / "baseline.json"
-BUILDS = {"clang": "aarch64", "gcc": "gcc-aarch64"}
+BUILDS = {"clang": "aarch64", "gcc": "gcc-aarch64", "gcc 12": compilers.GCC_12}
 NORMS = ("layer_norm", "rms_norm")
 COLUMNS = ["instructions", *CORES]
 FOUR_CORES, V2 = CORES[1:], CORES[-1]
 SIXTEEN_BITS = {label: case for label, case in FURTHER.items() if case.x in (F16, BF16)}
+WATCHED_FUSED = ("relu", "silu", "gelu_tanh", "gelu", "a gate after the norm")
 TOLERANCE = 1.03
 
 
 @cache
 def program(compiler: str) -> tuple[Path, Path]:
     """marked_jobs.c on that compiler's library, and the folder of the C library that it needs."""
-    name, path = BUILDS[compiler], BUILD / f"bench/marked_jobs-{compiler}"
+    name, path = BUILDS[compiler], BUILD / f"bench/marked_jobs-{BUILDS[compiler]}"
     path.parent.mkdir(parents=True, exist_ok=True)
     inputs: list[Argument] = [HERE / "marked_jobs.c", library.build(name) / "libarmnorm.a", "-lm"]
     run(
         *compilers.named(name).command, "-O2", f"-I{CSRC}", f"-I{CSRC}/include", *inputs, "-o", path
     )
-    return path, compilers.libraries_of(name) if name in compilers.GCC else sysroot(TARGETS[name])
+    return path, sysroot(TARGETS[name]) if name in TARGETS else compilers.libraries_of(
+        BUILDS["gcc"]
+    )
 
 
 def model(
@@ -69,7 +72,7 @@ def report_beside_peers() -> None:
         if compiler == "clang":
             save("cycles", gains)
         table(
-            f"Instructions and modelled cycles with {compiler} (the best peer's over ours)",
+            f"Instructions and modelled cycles with {compiler} (times as fast as the best peer)",
             ["", *COLUMNS],
             [[x, *(f"{ours[x][c]} ({gains[x][c]:.2f}x)" for c in COLUMNS)] for x in ours],
         )
@@ -81,7 +84,7 @@ def report_beside_peers() -> None:
             figures = geometric_mean(cells), min(cells), out_of_order, fewer
             summary.append([f"{norm}, {compiler}", *(f"{figure:.2f}x" for figure in figures)])
     header = ["", "35 cells", "worst cell", "the 21 on out-of-order cores", "instructions"]
-    table("Modelled gain over the best peer, as geometric means", header, summary)
+    table("Times as fast as the best peer in modelled cycles, as geometric means", header, summary)
 
 
 def tenths(figures: Iterable[float]) -> list[str]:
@@ -108,6 +111,33 @@ def report_further() -> None:
     )
 
 
+def report_fused() -> None:
+    cases = {label: case for label, (_, case) in FUSED.items()}
+    costs = further(
+        "clang", cases | {plain: FURTHER[plain] for plain, _ in FUSED.values()}, FOUR_CORES
+    )
+    rows = []
+    for label, (plain, _) in FUSED.items():
+        added = [costs[label][core] - costs[plain][core] for core in FOUR_CORES]
+        rows.append([label, *tenths([geometric_mean(added), *added])])
+    table(
+        "Modelled cycles that an activation or a gate adds for each four elements",
+        ["", "geometric mean", *FOUR_CORES],
+        rows,
+    )
+
+
+def report_fills() -> None:
+    widths = (384, 768, 1024, 1536, 2048, 4096)
+    cases = {str(n): Case(LAYER, (64, n), as_matrix=True) for n in widths}
+    fills = count_fills(*program("clang"), as_input(cases))
+    table(
+        "L1 fills of matrix_norm_row on 64 rows, for each cache line of x (2 is the least)",
+        ["columns", *cases],
+        [[c, *(f"{fills[n][c] / (cases[n].vectors / 4):.2f}" for n in cases)] for c in CACHES],
+    )
+
+
 # ---- The regression check ----
 
 
@@ -117,6 +147,7 @@ def watched() -> dict[str, Figures]:
     shapes = {label: case for label, case in BESIDE_PEERS.items() if case.vectors < 4096}
     runs = {
         "clang": model("clang", shapes, CORES) | model("clang", FURTHER, FOUR_CORES),
+        "clang, fused": model("clang", {label: FUSED[label][1] for label in WATCHED_FUSED}, [V2]),
         "clang, newer instructions": model("clang", SIXTEEN_BITS, [V2], NEWEST),
         "gcc": model("gcc", shapes, CORES) | model("gcc", FURTHER, []),
     }
@@ -152,15 +183,22 @@ def main() -> None:
         "--check", action="store_true", help="fail if a case is 3%% over its baseline"
     )
     mode.add_argument("--record", action="store_true", help="make today's figures the baseline")
+    parts = {
+        "peers": report_beside_peers,
+        "cases": report_further,
+        "fused": report_fused,
+        "fills": report_fills,
+        "calls": calls.report,
+    }
+    mode.add_argument("--only", choices=parts, action="append", help="print this table alone")
     given = parser.parse_args()
     if given.check:
         check()
     elif given.record:
         record()
     else:
-        report_beside_peers()
-        report_further()
-        calls.report()
+        for name in given.only or parts:
+            parts[name]()
 
 
 if __name__ == "__main__":

@@ -19,8 +19,9 @@ Call = Callable[[], object]
 
 
 def ratio(ours: Call, other: Call) -> float:
+    """How many times as fast ours is."""
     seconds = race({"ours": ours, "other": other}, seconds=0.6, rounds=30)
-    return seconds["ours"] / seconds["other"]
+    return seconds["other"] / seconds["ours"]
 
 
 def times(figure: float) -> str:
@@ -50,9 +51,48 @@ def peers() -> None:
     rows.append(["geometric mean", *[""] * len(names), times(geometric_mean(gains))])
     table(
         "float32 layer norm, one thread: microseconds (error)",
-        ["shape", *names, "gain"],
+        ["shape", *names, "times as fast as the faster peer"],
         rows,
     )
+
+
+def _fused_rows() -> Iterator[list[str]]:
+    import torch
+    from torch.nn import functional
+
+    torch.set_num_threads(1)
+    x, gate, w = normal(128, 512), normal(128, 512), normal(512)
+    picture, channels = normal(1, 128, 64, 64), normal(128)
+    tx, tgate, tw, tpicture, tchannels = map(torch.from_numpy, (x, gate, w, picture, channels))
+    norms = [
+        (partial(armnorm.layer_norm, x, w, w), partial(functional.layer_norm, tx, [512], tw, tw)),
+        (
+            partial(armnorm.group_norm, picture, 32, channels, channels),
+            partial(functional.group_norm, tpicture, 32, tchannels, tchannels),
+        ),
+    ]
+    activations = {
+        "relu": functional.relu,
+        "silu": functional.silu,
+        "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+        "gelu": functional.gelu,
+    }
+    for name, after in activations.items():
+        ratios = (
+            ratio(partial(ours, activation=name), partial(lambda f, g: g(f()), theirs, after))
+            for ours, theirs in norms
+        )
+        yield [name, *map(times, ratios)]
+    gated = ratio(
+        partial(armnorm.gated_rms_norm, x, gate, w, norm_before_gate=True),
+        lambda: functional.rms_norm(tx, [512], tw, 1e-5) * functional.silu(tgate),
+    )
+    yield ["RMS norm and a gate", times(gated), ""]
+
+
+def fused() -> None:
+    header = ["", "layer norm, 128x512", "group norm, 1x128x64x64 in 32 groups"]
+    table("One call, times as fast as torch's separate ones, one thread", header, _fused_rows())
 
 
 def overhead() -> None:
@@ -92,10 +132,21 @@ def _layout_rows() -> Iterator[list[str]]:
     }
     for name, calls in direct.items():
         yield [name, "contiguous", times(ratio(*calls))]
-    fortran, row = np.asfortranarray(big[:1024]), big[0]
-    add = partial(armnorm.add_layer_norm, fortran, fortran, row, row)
-    apart = ratio(add, lambda: armnorm.layer_norm(fortran + fortran, row, row))
-    yield ["add_layer_norm in Fortran order, 1024x384", "layer_norm(x + r)", times(apart)]
+    fortran = normal(200_000, 100).T
+    add = partial(armnorm.add_layer_norm, fortran, other := fortran.copy("F"))
+    apart = ratio(add, lambda: armnorm.layer_norm(fortran + other))
+    yield ["add_layer_norm in Fortran order, 100x200000", "layer_norm(x + r)", times(apart)]
+    pixels = normal(4, 512, 128, 128).transpose(0, 3, 1, 2)
+    g = pixels.copy("K")
+    apart = ratio(
+        partial(armnorm.group_norm, pixels, 32, g, g),
+        lambda: armnorm.group_norm(pixels, 32) * g + g,
+    )
+    yield [
+        "channels-last group_norm(x, 32, g, g), both 4x128x512x128",
+        "group_norm(x, 32) * g + g",
+        times(apart),
+    ]
     wide = normal(2, 7, 7, 4096).transpose(0, 3, 1, 2)
     two, four = (partial(armnorm.group_norm, wide, n, normal(4096), normal(4096)) for n in (2, 4))
     yield ["channels-last groups of 2,048 channels", "groups of 1,024", times(ratio(two, four))]
@@ -129,7 +180,7 @@ def _layout_rows() -> Iterator[list[str]]:
 
 
 def layouts() -> None:
-    table("Layouts, one thread", ["case", "against", "time"], _layout_rows())
+    table("Layouts, one thread", ["case", "against", "times as fast"], _layout_rows())
 
 
 def _memory_rows() -> Iterator[list[str]]:
@@ -147,21 +198,14 @@ def _memory_rows() -> Iterator[list[str]]:
             yield [
                 f"{name}, {x.dtype}, {x.nbytes >> 20} MB in rows of {shape[1]}",
                 "numpy.copyto",
-                times(seconds[name] / seconds["copy"]),
-            ]
-        tenth = partial(armnorm.lp_normalize, x[: len(x) // 10], out=y[: len(x) // 10])
-        if dtype is np.float16:
-            yield [
-                "the last, against a tenth of its rows",
-                "",
-                times(ratio(calls["lp_normalize"], tenth)),
+                times(seconds["copy"] / seconds[name]),
             ]
 
 
 def memory() -> None:
     table(
         "Far beyond the cache, one thread, out given",
-        ["case", "against", "time"],
+        ["case", "against", "times as fast"],
         _memory_rows(),
     )
 
@@ -178,11 +222,11 @@ def _thread_rows() -> Iterator[list[str]]:
             np.copyto(y[1024:], x[1024:])
             half.result()
 
-        copy_gain = ratio(partial(np.copyto, y, x), copy_on_two)
+        copy_gain = ratio(copy_on_two, partial(np.copyto, y, x))
     yield ["numpy.copyto, 2048x1024", times(copy_gain)]
 
     def gain(call: Call) -> float:
-        return ratio(on_threads(1, call), on_threads(2, call))
+        return ratio(on_threads(2, call), on_threads(1, call))
 
     yield [
         "layer norm, 2048x1024",
@@ -207,11 +251,14 @@ def _thread_rows() -> Iterator[list[str]]:
 
 
 def threads() -> None:
-    table("Two threads against one", ["case", "gain"], _thread_rows())
+    table("Two threads against one", ["case", "times as fast"], _thread_rows())
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, overhead, arguments, layouts, memory, threads)}
+    parts = {
+        part.__name__: part
+        for part in (peers, fused, overhead, arguments, layouts, memory, threads)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     chosen = parser.parse_args().only or parts

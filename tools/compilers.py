@@ -16,6 +16,7 @@ GCC = {
     "gcc-armv6": ("arm-linux-gnueabihf", ("-march=armv6", "-mfpu=vfp", "-marm")),
     "gcc-x86_64": ("x86_64-linux-gnu", ()),
 }
+GCC_12 = "gcc12-aarch64"  # Debian 12's, and so Raspberry Pi OS's. Only the benchmarks use it.
 _PACKAGES = [
     *(f"gcc-14-{triple.replace('_', '-')}" for triple, _ in GCC.values()),
     *(f"libc6-dev-{architecture}-cross" for architecture in ("arm64", "armhf", "amd64")),
@@ -46,18 +47,17 @@ def debian_13() -> Path:
     return debian_root("compilers", "trixie", None, _PACKAGES)
 
 
-def _gcc(name: str) -> Compiler:
-    """gcc's parts need Debian 13's C library, so it finds each through a script in a -B folder."""
-    root, (triple, flags) = debian_13(), GCC[name]
+def _gcc(name: str, root: Path, version: int, triple: str, flags: tuple[str, ...]) -> Compiler:
+    """gcc's parts need their Debian's C library, so it finds each by a script in a -B folder."""
 
     def write_parts(folder: Path) -> None:
-        (cc1,) = root.glob(f"usr/libexec/gcc*/{triple}/14/cc1")
+        (cc1,) = root.glob(f"usr/lib*/gcc*/{triple}/{version}/cc1")
         tools = {part: root / f"usr/bin/{triple}-{part}" for part in ("as", "ld")}
         for part, path in {"cc1": cc1, "collect2": cc1.with_name("collect2"), **tools}.items():
             write_script(folder / part, *program_in(root, path))
 
     parts = cached(f"compilers/{name}", str(root), write_parts)
-    driver = program_in(root, f"usr/bin/{triple}-gcc-14")
+    driver = program_in(root, f"usr/bin/{triple}-gcc-{version}")
     command = (*driver, f"-B{parts}/", f"--sysroot={root}", *flags)
     return Compiler(command, "Linux", tuple(program_in(root, f"usr/bin/{triple}-ar")))
 
@@ -77,4 +77,9 @@ def named(name: str) -> Compiler:
     """A target's compiler, one of GCC, or for "native" $CC."""
     if name == "native":
         return Compiler(tuple(shlex.split(os.environ.get("CC", "cc"))))
-    return _gcc(name) if name in GCC else zig(TARGETS[name])
+    if name == GCC_12:
+        packages = ["gcc-12-aarch64-linux-gnu", "libc6-dev-arm64-cross", "libc6-dev"]
+        return _gcc(
+            name, debian_root("gcc-12", "bookworm", None, packages), 12, *GCC["gcc-aarch64"]
+        )
+    return _gcc(name, debian_13(), 14, *GCC[name]) if name in GCC else zig(TARGETS[name])

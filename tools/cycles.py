@@ -24,6 +24,7 @@ from tools.targets import TARGETS
 
 CORES = ["cortex-a53", "cortex-a55", "cortex-a72", "neoverse-n1", "neoverse-v2"]
 ARMV8_0, NEWEST = "cortex-a72", "max"  # for QEMU: they decide which instructions armnorm chooses
+CACHES = ["32 KB 4-way: A53, A55", "32 KB 2-way: A72", "64 KB 4-way: N1, V2"]
 Figures = dict[str, int]  # "instructions", and each core's cycles
 
 # llvm-mca does not follow control flow: calls become plain jumps, and system calls go.
@@ -50,13 +51,15 @@ def _llvm(tool: str, text: str, *options: str) -> str:
     return output(*_program(f"usr/lib/llvm-22/bin/{tool}"), "-mattr=+all", *options, input=text)
 
 
-def _trace(command: list[Argument], cpu: str, folder: Path, given: str | None) -> list[str]:
+def _trace(
+    command: list[Argument], cpu: str, folder: Path, given: str | None, options: str = ""
+) -> list[str]:
     """Leave one trace for each region in the folder, and return the regions' labels."""
     plugin = folder / "plugin.so"
     run("cc", "-O2", "-shared", "-fPIC", Path(__file__).with_name("trace_plugin.c"), "-o", plugin)
     environment = {
         "QEMU": shlex.join(map(str, _qemu())),
-        "QEMU_PLUGIN": f"{plugin},out={folder}",
+        "QEMU_PLUGIN": f"{plugin},out={folder}{options}",
         "QEMU_CPU": cpu,
         "PYTHONHASHSEED": "0",
     }
@@ -125,3 +128,12 @@ def measure_program(
 ) -> dict[str, Figures]:
     """The same for a C program, with its C library's folder and its standard input."""
     return _measure([*_qemu(), "-L", libraries, program], cpu, cores, given)
+
+
+def count_fills(program: Path, libraries: Path, given: str) -> dict[str, Figures]:
+    """The lines that each region of a C program brings into each of the L1 caches."""
+    with tempfile.TemporaryDirectory() as name:
+        command = [*_qemu(), "-L", libraries, program]
+        labels = _trace(command, ARMV8_0, Path(name), given, ",fills=on")
+        counts = (np.fromfile(f"{name}/{i}.bin", np.uint32).tolist() for i in range(len(labels)))
+        return {label: dict(zip(CACHES, next(counts), strict=True)) for label in labels}

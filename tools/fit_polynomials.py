@@ -49,7 +49,7 @@ def fit_exp_ratio() -> None:
     """exp(-r) = (c + r^2 - k r) / (c + r^2 + k r), so c + r^2 = k r / tanh(r / 2)."""
     tanh = np.tanh(REDUCED / 2)
     basis = np.stack([-tanh, REDUCED], axis=1)
-    c, k = np.float32(least_maximum(basis, REDUCED**2 * tanh)).tolist()
+    c, k = (float(np.float32(value)) for value in least_maximum(basis, REDUCED**2 * tanh))
     even = c + REDUCED**2
     found = (even - k * REDUCED) / (even + k * REDUCED)
     report("EXP_RATIO", np.array([c, k]), found * np.exp(REDUCED) - 1)

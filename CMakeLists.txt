@@ -48,8 +48,6 @@ include_directories(csrc csrc/include)
 set(layers arch runtime onnxruntime)
 list(TRANSFORM layers REPLACE ".+" "csrc/\\0/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-set(pool "${PROJECT_SOURCE_DIR}/csrc/runtime/pool.c")
-list(REMOVE_ITEM sources "${pool}") # the library starts no threads
 add_library(armnorm_objects OBJECT ${sources})
 set_target_properties(armnorm_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
 

@@ -35,7 +35,7 @@ def flags_for(compiler: list[str]) -> list[str]:
 def write_glue(path: Path) -> None:
     """Write the C file that makes the headers' functions callable from Python."""
     ffi = FFI()
-    headers = ["include/armnorm.h", "runtime/pool.h", "python/binding.h"]
+    headers = ["include/armnorm.h", "python/threads.h", "python/binding.h"]
     *constants, binding = ((CSRC / header).read_text() for header in headers)
     ffi.cdef("".join(re.findall(r"(?ms)^enum \w* ?\{.*?\};", "".join(constants))))
     ffi.cdef(re.sub(r"(?m)^#.*", "", binding))

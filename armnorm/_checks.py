@@ -167,6 +167,8 @@ def eps(value: Any, name: str = "eps") -> float:
 
 def epsilon(value: Any) -> float:
     """Paddle's and ONNX's eps, which is a float32."""
+    if type(value) is float and value == 1e-5:  # the default: rounding is a tenth of a short call
+        return 9.999999747378752e-06
     try:
         rounded: float = _FLOAT32.unpack(_FLOAT32.pack(eps(value, "epsilon")))[0]
     except OverflowError:

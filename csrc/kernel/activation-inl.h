@@ -12,12 +12,14 @@
  *
  * In float it needs these primitives, beyond those of vector-inl.h:
  *
- *     minimum(a, b)       of magnitudes; NaN loses
+ *     min_magnitude(a, b)       of magnitudes; NaN loses
  *     FUSES               whether multiply_add rounds only once
  *
  * and, if it defines HAS_RECIPROCAL_STEPS, reciprocal_estimate(v) and reciprocal_step(v, estimate).
  */
 #pragma once
+
+static const double TWICE_SLOPE = 1.5957691216057308, CUBIC = 0.044715; /* gelu_tanh's constants */
 
 #ifndef REAL_IS_DOUBLE
 typedef int32_t vec_bits __attribute__((vector_size(sizeof(vec))));
@@ -92,23 +94,32 @@ INLINE void minus_normal_tail(size_t width, step v) {
     EACH_VECTOR(k) v[k] = power[k] * r[k];
 }
 
+/* Each limit is where the exponential's argument reaches 88. */
+INLINE void clamp(size_t width, float limit, step a, step copy) {
+    EACH_VECTOR(k) copy[k] = a[k] = min_magnitude(a[k], splat(limit));
+}
+
 INLINE void activate(enum armnorm_activation activation, size_t width, step u) {
-    /* The exponential's argument is 88 here. */
-    float limit = activation == ARMNORM_SILU ? 88 : activation == ARMNORM_GELU ? 12.416f : 10.03f;
-    step a, tail;
+    step a, tail = {0};
     EACH_VECTOR(k) a[k] = absolute(u[k]);
     EACH_VECTOR(k) u[k] = positive_part(u[k]);
-    if (activation == ARMNORM_RELU) return;
-    EACH_VECTOR(k) tail[k] = a[k] = minimum(a[k], splat(limit));
-    if (activation == ARMNORM_GELU_TANH) { /* (1 + tanh(t)) / 2 is the logistic function of 2 t */
-        EACH_VECTOR(k) tail[k] = a[k] * a[k];
-        EACH_VECTOR(k) tail[k] += (float)(1 / 0.044715);
-        EACH_VECTOR(k) tail[k] *= a[k];
-        minus_logistic_tail(width, (float)(1.5957691216057308 * 0.044715), tail);
-    } else if (activation == ARMNORM_SILU) {
+    switch (activation) {
+    case ARMNORM_NO_ACTIVATION: __builtin_unreachable();
+    case ARMNORM_RELU: return;
+    case ARMNORM_SILU:
+        clamp(width, 88, a, tail);
         minus_logistic_tail(width, 1, tail);
-    } else {
+        break;
+    case ARMNORM_GELU:
+        clamp(width, 12.416f, a, tail);
         minus_normal_tail(width, tail);
+        break;
+    case ARMNORM_GELU_TANH: /* (1 + tanh(t)) / 2 is the logistic function of 2 t */
+        clamp(width, 10.03f, a, tail);
+        EACH_VECTOR(k) tail[k] = a[k] * a[k];
+        EACH_VECTOR(k) tail[k] += (float)(1 / CUBIC);
+        EACH_VECTOR(k) tail[k] *= a[k];
+        minus_logistic_tail(width, (float)(TWICE_SLOPE * CUBIC), tail);
     }
     MULTIPLY_ADD(u, a[k], tail[k], u[k]);
 }
@@ -116,10 +127,14 @@ INLINE void activate(enum armnorm_activation activation, size_t width, step u) {
 /* a * F(-a) in double, from the C library. */
 NOINLINE double times_tail(enum armnorm_activation activation, double a) {
     if (!(a < 800)) return 0;
-    if (activation == ARMNORM_GELU) return a * __builtin_erfc(a * 0.7071067811865476) / 2;
-    double slope = activation == ARMNORM_SILU ? 1 : 1.5957691216057308 * (1 + 0.044715 * a * a);
-    double odds = __builtin_exp(-a * slope);
-    return a * odds / (1 + odds);
+    switch (activation) {
+    case ARMNORM_NO_ACTIVATION:
+    case ARMNORM_RELU: break;
+    case ARMNORM_SILU: return a / (1 + __builtin_exp(a));
+    case ARMNORM_GELU: return a * __builtin_erfc(a * 0.7071067811865476) / 2;
+    case ARMNORM_GELU_TANH: return a / (1 + __builtin_exp(TWICE_SLOPE * a * (1 + CUBIC * a * a)));
+    }
+    return 0;
 }
 
 INLINE void activate(enum armnorm_activation activation, size_t width, step u) {

@@ -43,7 +43,7 @@ NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct st
     }
     real buffer[BUFFERED];
     bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
-    bool in_y = tile->y.type == REAL && !tile->gate.data; /* which y may be */
+    bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
     size_t width = tile->length, most = in_y && !widens ? 2 * BUFFERED : BUFFERED;
     if (tile->rows * width > most) width = most / tile->rows / LANES * LANES;
     for (size_t column = 0; column < tile->length; column += width) {

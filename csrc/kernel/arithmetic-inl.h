@@ -20,7 +20,7 @@ INLINE void accumulate(unsigned flags, size_t width, const step d, step sums[SUM
     if (flags & TAKES_SQUARES)
         EACH_VECTOR(k) sums[SQUARES][k] = multiply_add(d[k], d[k], sums[SQUARES][k]);
     if (flags & TAKES_ABSMAX)
-        EACH_VECTOR(k) sums[ABSMAX][k] = maximum(sums[ABSMAX][k], absolute(d[k]));
+        EACH_VECTOR(k) sums[ABSMAX][k] = max_magnitude(sums[ABSMAX][k], absolute(d[k]));
 }
 
 /* From x to y. */

@@ -6,7 +6,7 @@
  * statistics in registers. */
 #pragma once
 
-/* Whether a loop loads a line ahead, so that an in-order core has work while it waits. */
+/* Software pipelining for in-order cores: whether a loop loads one line ahead. */
 INLINE bool loads_ahead(enum dtype type, size_t width) {
     return RUNS_IN_ORDER && type == REAL && width == STEP;
 }
@@ -24,22 +24,23 @@ INLINE void load_terms(size_t lane, size_t width, unsigned flags, struct statist
 /* Sets one sum of some lanes to `part`, or adds that with compensation. */
 INLINE void add_to_lanes(size_t lane, size_t width, enum statistic sum, struct statistics s,
                          bool accumulates, const step part) {
-    step total, lost, rounded;
+    step total, compensation, rounded;
     if (!accumulates) {
-        EACH_VECTOR(k) total[k] = part[k], lost[k] = splat(0);
+        EACH_VECTOR(k) total[k] = part[k], compensation[k] = splat(0);
     } else if (sum == ABSMAX) {
         load(REAL, statistic(s, sum), lane, width, total);
-        EACH_VECTOR(k) total[k] = maximum(total[k], part[k]);
+        EACH_VECTOR(k) total[k] = max_magnitude(total[k], part[k]);
     } else {
         load(REAL, statistic(s, sum), lane, width, total);
-        load(REAL, statistic(s, LOST + sum), lane, width, lost);
-        EACH_VECTOR(k) lost[k] += part[k]; /* ADD_COMPENSATED, for the vectors side by side */
-        EACH_VECTOR(k) rounded[k] = total[k] + lost[k];
+        load(REAL, statistic(s, COMPENSATION + sum), lane, width, compensation);
+        EACH_VECTOR(k)
+            compensation[k] += part[k]; /* ADD_COMPENSATED, for the vectors side by side */
+        EACH_VECTOR(k) rounded[k] = total[k] + compensation[k];
         EACH_VECTOR(k) total[k] = rounded[k] - total[k];
-        EACH_VECTOR(k) lost[k] -= total[k], total[k] = rounded[k];
+        EACH_VECTOR(k) compensation[k] -= total[k], total[k] = rounded[k];
     }
     store(REAL, statistic(s, sum), lane, width, total);
-    if (sum != ABSMAX) store(REAL, statistic(s, LOST + sum), lane, width, lost);
+    if (sum != ABSMAX) store(REAL, statistic(s, COMPENSATION + sum), lane, width, compensation);
 }
 
 INLINE void sum_lines(size_t count, size_t width, unsigned flags, enum dtype type,

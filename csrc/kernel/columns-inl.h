@@ -124,8 +124,8 @@ NOINLINE void gather_sum(struct strip *strip, enum statistic sum) {
     }
     const real *by_lane = strip->by_lane[0][sum];
     for (size_t row = 0; group > 1 && row < strip->tile.rows; row++) {
-        real total = *by_lane++, lost = 0;
-        for (size_t k = 1; k < group; k++) add_partial(sum, &total, &lost, *by_lane++);
+        real total = *by_lane++, compensation = 0;
+        for (size_t k = 1; k < group; k++) add_partial(sum, &total, &compensation, *by_lane++);
         strip->by_row[sum][row] = total;
     }
     for (size_t row = strip->tile.rows; row % ROW_LANES; row++)
@@ -139,7 +139,7 @@ INLINE void unfold(const struct strip *strip, real *by_lane) {
 }
 
 /* From the rows to their lanes. While summing, each segment reads a copy of its own. */
-NOINLINE void spread(struct strip *strip, enum statistic which) {
+NOINLINE void broadcast(struct strip *strip, enum statistic which) {
     real *first = strip->by_lane[0][which], *by_lane = first;
     for (size_t row = 0, group = strip->tile.group; group > 1 && row < strip->tile.rows; row++)
         for (size_t k = 0; k < group; k++) *by_lane++ = strip->by_row[which][row];
@@ -150,10 +150,10 @@ NOINLINE void spread(struct strip *strip, enum statistic which) {
 
 INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned flags) {
     strip->flags = (flags | IN_COLUMNS) & ~ZERO_TEST;
-    if (flags & SCALED) spread(strip, SCALE);
-    if (flags & CENTRED) spread(strip, CENTRE);
-    if (flags & SHIFTED) spread(strip, SHIFT);
-    if (flags & APPLIES) spread(strip, RSTD);
+    if (flags & SCALED) broadcast(strip, SCALE);
+    if (flags & CENTRED) broadcast(strip, CENTRE);
+    if (flags & SHIFTED) broadcast(strip, SHIFT);
+    if (flags & APPLIES) broadcast(strip, RSTD);
     parallel_for(strip->tile.team, run, strip, strip->segments);
 }
 

@@ -24,9 +24,9 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define UNALIGNED __attribute__((aligned(1), may_alias))
 
-/* Has a vector computed here, and not where it is first needed. With the schedulers off (see
- * csrc/flags-*.txt), this keeps AArch64's instructions in the order written. gcc must also be told
- * that the value changes, or it copies accumulators. */
+/* A scheduling barrier: the vector is computed here, and not where it is first needed. With
+ * csrc/flags-*.txt, this keeps AArch64's instructions close to the order written. gcc must also be
+ * told that the value changes, or it copies accumulators. */
 #if !defined(__aarch64__)
 #define PIN(v) (void)0
 #elif defined(__clang__)
@@ -39,6 +39,14 @@
         __auto_type computed = (value); \
         PIN(computed);                  \
         computed;                       \
+    })
+
+/* A copy of a NEON vector that the optimiser can neither fold, share, nor make anew in a loop. */
+#define OPAQUE_COPY(value)                 \
+    ({                                     \
+        __auto_type copy = (value);        \
+        __asm__ volatile("" : "+w"(copy)); \
+        copy;                              \
     })
 
 /* Hides where a pointer came from, so that it keeps a register of its own. The compiler would else

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 /* A row is summed in blocks, since a lane's rounding error grows with the terms that it takes. With
- * 32, a row built to hurt uses half of the error bound. With 128 it breaks the bound. */
+ * 32, a worst-case row uses half of the error bound. With 128 it breaks the bound. */
 enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
 
 /* A mean square between these two has lost nothing to underflow or overflow. */

@@ -134,7 +134,7 @@ INLINE void write_element(enum dtype type, char *to, real value) {
 }
 
 /* The greater of two magnitudes. Their bits are in the same order, with NaN above all. */
-INLINE real greater(real a, real b) {
+INLINE real greater_magnitude(real a, real b) {
     return BIT_CAST(real_bits, real, a) > BIT_CAST(real_bits, real, b) ? a : b;
 }
 

@@ -58,7 +58,7 @@ INLINE void sum_tail(size_t end, unsigned flags, const struct row *at, step sums
 }
 
 INLINE vec combine(enum statistic sum, vec a, vec b) {
-    if (sum == ABSMAX) return maximum(a, b);
+    if (sum == ABSMAX) return max_magnitude(a, b);
     return a + b;
 }
 
@@ -66,7 +66,7 @@ INLINE real combine_lanes(enum statistic sum, vec v) {
     if (sum != ABSMAX) return sum_lanes(v);
     real lanes[LANES];
     memcpy(lanes, &v, sizeof lanes);
-    UNROLL(i, LANES) lanes[0] = greater(lanes[0], lanes[i]);
+    UNROLL(i, LANES) lanes[0] = greater_magnitude(lanes[0], lanes[i]);
     return lanes[0];
 }
 
@@ -83,8 +83,24 @@ INLINE void sum_block_of_row(unsigned flags, const struct row *at, size_t column
     UNROLL(s, SUMS) totals[s] = flags & 1 << s ? combine_lanes(s, sums[s][0]) : 0;
 }
 
+INLINE void sum_blocks_of_row(unsigned flags, const struct tile *tile, const struct row *at,
+                              real totals[SUMS]) {
+    size_t length = tile->length, size = element_size(at->x_type);
+    real block[SUMS], compensation[SUMS] = {0};
+    for (size_t column = 0, end; column < length; column = end) {
+        end = smaller(column + BLOCK, length);
+        if (tile->beyond_cache)
+            prefetch(at->x + column * size, to_next_batch(tile), (end - column) * size);
+        sum_block_of_row(flags, at, column, end, block);
+        UNROLL(s, SUMS) add_partial(s, &totals[s], &compensation[s], block[s]);
+    }
+}
+
 MICROKERNEL(sum_each_row) {
-    size_t length = tile->length, size = element_size(x_type);
+    size_t length = tile->length;
+    /* The commonest sums of one block get a copy of the code with less set-up. */
+    bool one_block =
+        (flags == MOMENTS || flags == TAKES_SQUARES) && length <= BLOCK && !tile->beyond_cache;
     assert((length >= LANES || flags & SCALED) && (length % LANES == 0 || !(flags & ADDS)));
     for (size_t row = 0; row < tile->rows; row++) {
         struct row at = {x_type, y_type, .x = row_at(&tile->x, row)};
@@ -92,22 +108,11 @@ MICROKERNEL(sum_each_row) {
         if (flags & KEEPS) at.total = row_at(&tile->total, row);
         if (flags & SCALED) fill(at.by.scale, statistic(statistics, SCALE)[row]);
         if (flags & CENTRED) fill(at.by.centre, statistic(statistics, CENTRE)[row]);
-
-        real block[SUMS], totals[SUMS] = {0}, lost[SUMS] = {0};
-        size_t column = 0;
-        do {
-            size_t end = smaller(column + BLOCK, length);
-            if (UNLIKELY(tile->beyond_cache))
-                prefetch(at.x + column * size, to_next_batch(tile), (end - column) * size);
-            sum_block_of_row(flags, &at, column, end, block);
-            UNROLL(s, SUMS) {
-                if (column == 0)
-                    totals[s] = block[s];
-                else
-                    add_partial(s, &totals[s], &lost[s], block[s]);
-            }
-            column = end;
-        } while (UNLIKELY(column < length));
+        real totals[SUMS] = {0};
+        if (one_block)
+            sum_block_of_row(flags, &at, 0, length, totals);
+        else
+            sum_blocks_of_row(flags, tile, &at, totals);
         UNROLL(s, SUMS)
             if (flags & 1 << s) statistic(statistics, s)[row] = totals[s];
     }

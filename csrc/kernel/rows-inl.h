@@ -55,9 +55,9 @@ NOINLINE void run_segments(unsigned flags, const struct tile *tile, struct stati
     assert(tile->rows == 1);
     parallel_for(tile->team, run_segment, &row, segments);
     for (enum statistic s = SUM; s < SUMS; s++) {
-        real lost = 0;
+        real compensation = 0;
         for (size_t i = 1; i < segments; i++)
-            add_partial(s, &row.sums[0][s], &lost, row.sums[i][s]);
+            add_partial(s, &row.sums[0][s], &compensation, row.sums[i][s]);
         if (flags & 1 << s) *statistic(statistics, s) = row.sums[0][s];
     }
 }

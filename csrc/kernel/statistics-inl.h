@@ -22,8 +22,9 @@ enum statistic {
     RSTD,     /* in the Lp norms, 1 / norm */
     ACCURATE, /* a mask: the four above are final */
     STATISTICS_OF_ROW,
-    LOST = STATISTICS_OF_ROW, /* in columns: what rounding has taken from SUM, and from SQUARES */
-    STATISTICS_OF_LANE = LOST + 2,
+    COMPENSATION =
+        STATISTICS_OF_ROW, /* in columns: what rounding has taken from SUM, and from SQUARES */
+    STATISTICS_OF_LANE = COMPENSATION + 2,
 };
 
 /* One array for each statistic, with a value for each row. */
@@ -63,7 +64,7 @@ enum flags {
     GATED = 1 << 18,
     ALIKE = 1 << 19,       /* the residual or the gate has the result's type */
     VIA_FLOAT32 = 1 << 20, /* the result is rounded to float first */
-    ACTIVATION = 1 << 21,  /* times an enum armnorm_activation */
+    ACTIVATION = 1 << 21,  /* times an enum armnorm_activation, so it stays the highest */
 
     MOMENTS = TAKES_SUM | TAKES_SQUARES,
     AFFINE = WEIGHTED | BIASED,
@@ -92,22 +93,22 @@ INLINE enum statistic size_sum(enum operation operation) {
     return operation == L1_NORM ? SUM : operation == MAX_NORM ? ABSMAX : SQUARES;
 }
 
-/* Kahan's summation, for reals or vectors of them: `lost` keeps what rounding took from `total`,
- * so the error of a long row's total does not grow with its number of blocks. */
-#define ADD_COMPENSATED(total, lost, term)            \
-    do {                                              \
-        __typeof__(total) addend = (term) + (lost);   \
-        __typeof__(total) rounded = (total) + addend; \
-        (lost) = addend - (rounded - (total));        \
-        (total) = rounded;                            \
+/* Kahan's summation, for reals or vectors of them: `compensation` keeps what rounding took from
+ * `total`, so the error of a long row's total does not grow with its number of blocks. */
+#define ADD_COMPENSATED(total, compensation, term)          \
+    do {                                                    \
+        __typeof__(total) addend = (term) + (compensation); \
+        __typeof__(total) rounded = (total) + addend;       \
+        (compensation) = addend - (rounded - (total));      \
+        (total) = rounded;                                  \
     } while (0)
 
 /* Takes the sum of one more part of a row into its total. */
-INLINE void add_partial(enum statistic sum, real *total, real *lost, real partial) {
+INLINE void add_partial(enum statistic sum, real *total, real *compensation, real partial) {
     if (sum == ABSMAX)
-        *total = greater(*total, partial);
+        *total = greater_magnitude(*total, partial);
     else
-        ADD_COMPENSATED(*total, *lost, partial);
+        ADD_COMPENSATED(*total, *compensation, partial);
 }
 
 /* ---- ROW_LANES rows at a time ---- */
@@ -141,14 +142,15 @@ struct checked {
 
 /* `least` is the variance below which cancellation may have spoilt it. */
 INLINE struct checked check_variance(row_vec mean, row_vec variance, row_vec least, real eps) {
-    row_vec padded = variance + eps;
-    return (struct checked){mean, variance, 1 / square_roots(padded),
-                            (least <= variance) & (padded <= VAST)};
+    row_vec plus_eps = variance + eps;
+    return (struct checked){mean, variance, 1 / square_roots(plus_eps),
+                            (least <= variance) & (plus_eps <= VAST)};
 }
 
 INLINE struct checked check_moments(struct statistics s, real per_element, real eps) {
-    row_vec mean = get(s, SUM) * per_element, cancelled = mean * mean;
-    return check_variance(mean, get(s, SQUARES) * per_element - cancelled, cancelled + TINY, eps);
+    row_vec mean = get(s, SUM) * per_element, mean_squared = mean * mean;
+    return check_variance(mean, get(s, SQUARES) * per_element - mean_squared, mean_squared + TINY,
+                          eps);
 }
 
 /* For every operation but layer norm. */
@@ -157,9 +159,9 @@ INLINE struct checked check_size(enum operation operation, row_vec sum, real per
     struct checked checked = {0};
     row_vec divisor;
     if (operation == RMS_NORM) {
-        row_vec padded = sum * per_element + eps;
-        checked.accurate = (padded >= TINY) & (padded <= VAST);
-        divisor = square_roots(padded);
+        row_vec plus_eps = sum * per_element + eps;
+        checked.accurate = (plus_eps >= TINY) & (plus_eps <= VAST);
+        divisor = square_roots(plus_eps);
     } else {
         checked.spread = operation == L2_NORM ? square_roots(sum) : sum;
         divisor = choose(checked.spread < eps, in_all_rows(eps), checked.spread);

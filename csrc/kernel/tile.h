@@ -1,8 +1,9 @@
 /* What a kernel is given: a tile of a job, in a layout and in types that it can take as they are.
  *
- * A row is a set of elements that are normalised together. A tile has one of two layouts:
+ * A row is a set of elements that are normalised together, and a tile is some rows. Its layout is:
  *   in rows:    a row's elements are adjacent, and an array's stride leads to the next row;
- *   in columns: the rows lie side by side, and the stride leads to their next elements. */
+ *   in columns: the rows lie side by side, and the stride leads to their next elements.
+ *               A line is one element of each row, and a lane is a place in a line. */
 #pragma once
 
 #include <stdint.h>
@@ -78,7 +79,7 @@ struct tile {
 
     bool via_float32;        /* y is the float32 result, rounded again */
     bool beyond_cache;       /* the whole job is too large for y to stay cached */
-    bool accumulates;        /* among the kernels: the sums of earlier lines are to be added to */
+    bool accumulates;        /* in columns: add to the lanes' sums, and do not set them */
     const struct team *team; /* may share the work on a long row; NULL for this thread alone */
 };
 

@@ -5,7 +5,7 @@
  *     vec                       a vector of reals, with + - and *
  *     splat(value)              first_lane(v)             sum_lanes(v)
  *     multiply_add(a, b, c)     absolute(v)               square_roots(row_vec)
- *     maximum(a, b)             of magnitudes; NaN wins
+ *     max_magnitude(a, b)             of magnitudes; NaN wins
  *     positive_part(v)          max(v, 0), or NaN
  *     CONVERTS(type)            whether the next two know the type: a constant expression
  *     load_vec(type, from)      store_vec(type, to, v)

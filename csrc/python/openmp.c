@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "python/openmp.h"
+#include "python/threads.h"
 
 #include <stdatomic.h>
 #include <unistd.h>
@@ -75,7 +75,7 @@ static void add_places(void *runtime, const cpu_set_t *pinned, cpu_set_t *cpus) 
     if (is_a_place) *cpus = all;
 }
 
-static void widen(void *cpus) {
+void armnorm_add_openmp_places(void *cpus) {
     /* Without these nothing is pinned, and asking LLVM's runtime would start it. */
     if (!getenv("OMP_PROC_BIND") && !getenv("OMP_PLACES") && !getenv("GOMP_CPU_AFFINITY") &&
         !getenv("KMP_AFFINITY"))
@@ -92,17 +92,13 @@ static void widen(void *cpus) {
         free(found.paths[i]);
     }
 }
-#else
-static void widen(void *cpus) { (void)cpus; }
 #endif
-
-struct pool_affinity armnorm_openmp_affinity = {widen};
 
 size_t armnorm_usable_cpus(void) {
 #ifdef __linux__
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) {
-        widen(&cpus);
+        armnorm_add_openmp_places(&cpus);
         return (size_t)CPU_COUNT(&cpus);
     }
 #endif

@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "python/binding.h"
-#include "python/openmp.h"
+#include "python/threads.h"
 #include "runtime/plan.h"
-#include "runtime/pool.h"
 
 /* A job without its addresses. */
 struct job_layout {
@@ -43,7 +42,8 @@ static bool make_plan(struct job_layout *layout, struct plan *plan) {
         ((struct armnorm_array *)array_of(&layout->job, role))->strides = strides_in(layout, role);
     enum armnorm_status status = armnorm_make_plan(&layout->job, plan);
     if (status != ARMNORM_OK) PyErr_SetString(PyExc_ValueError, armnorm_status_message(status));
-    plan->extents[Y].in_place &= ~BIT(TOTAL); /* Python's callers want both */
+    if (status == ARMNORM_OK && !is_empty(plan) && plan->may_overlap)
+        plan->extents[Y].in_place &= ~BIT(TOTAL); /* Python's callers want both */
     return status == ARMNORM_OK;
 }
 
@@ -207,7 +207,7 @@ static inline int run_on(const char *bytes, double eps, struct armnorm_threads t
 }
 
 int armnorm_python_run(const char *call, double eps) {
-    struct armnorm_threads pool = {MAX_THREADS, armnorm_pool_run, &armnorm_openmp_affinity};
+    struct armnorm_threads pool = {MAX_THREADS, armnorm_pool_run, NULL};
     return run_on(call, eps, pool, THREAD_ELEMENTS);
 }
 

@@ -71,7 +71,7 @@ static bool locate(const struct copy *copy, size_t first, size_t index, struct s
     return index == 0;
 }
 
-/* Whether a plane can be turned over in squares of four. */
+/* Whether a plane can be transposed in 4x4 blocks. */
 static bool has_squares(const struct copy *copy, struct span lines, struct span line) {
     ptrdiff_t size = (ptrdiff_t)type_size(copy->to_type);
     return copy->to_type == copy->from_type && size > 1 && line.to == size && lines.from == size &&

@@ -30,14 +30,14 @@ enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan
     }
     enum armnorm_status status = armnorm_check_job(job, plan->present);
     if (status != ARMNORM_OK) return status;
-    plan->operation = (enum operation)job->operation;
+    plan->tile.operation = (enum operation)job->operation;
+    plan->tile.activation = (enum armnorm_activation)job->activation;
     plan->weight_offset = job->weight_offset;
     plan->gates_first = plan->present & BIT(GATE) && !job->norm_before_gate;
     choose_compute_type(plan);
     armnorm_arrange_axes(job, plan);
     if (is_empty(plan)) return ARMNORM_OK;
 
-    plan->activation = (enum armnorm_activation)job->activation;
     armnorm_plan_staging(plan);
     plan->may_overlap = job->flags & ARMNORM_NO_OVERLAP ? 0 : plan->present & OUTPUTS;
     if (plan->may_overlap) armnorm_measure_extents(plan);

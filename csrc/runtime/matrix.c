@@ -1,5 +1,6 @@
 /* The ways into matrix_norm_row and rms_norm_row: from the two C entry points, and from any job's
- * tile that is a float32 matrix. The rows that those kernels leave go to the general one. */
+ * tile that is a float32 matrix. From the first row that those kernels leave, the general one takes
+ * over. It has the same loops and bits, so they are not resumed. */
 #include <math.h>
 #include <string.h>
 

@@ -67,7 +67,7 @@ void armnorm_move(size_t size, bool swap, char *to, const char *from, struct spa
 
 /* ---- Transposing ---- */
 
-/* Defines a function that turns four lines of four elements over, in registers. */
+/* Defines a function that transposes a 4x4 block in registers. */
 #define TRANSPOSER(name, four)                                                                     \
     INLINE void name(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step) {         \
         four a = *(const four *)from, b = *(const four *)(from + from_step);                       \

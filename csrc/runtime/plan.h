@@ -27,8 +27,6 @@ struct axis {
  * array that a kernel cannot take as it lies is staged: copied, a tile at a time, into scratch
  * space before the kernel runs, or out of it afterwards. */
 struct plan {
-    enum operation operation;
-    enum armnorm_activation activation;
     double weight_offset;
     unsigned present, staged; /* sets of roles */
     int types[ROLES];

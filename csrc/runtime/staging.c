@@ -79,7 +79,7 @@ static void plan_rows(struct plan *plan, size_t counts[ROLES]) {
         ptrdiff_t stride = row_stride(plan, role == X && plan->x_in_y ? Y : role);
         if (plan->staged & BIT(role) && !(role == X && plan->x_in_y)) {
             size_t pitch = BIT(role) & PARAMETERS ? count_over(plan, begin, end) : plan->length;
-            /* A spare line keeps the rows of a tile out of one another's cache sets. */
+            /* Padding each row by a cache line avoids set conflicts. */
             if (BIT(role) & VALUES && pitch * size % (4 * CACHE_LINE) == 0)
                 pitch += CACHE_LINE / size;
             bool shared = BIT(role) & PARAMETERS && !stride;
@@ -134,8 +134,9 @@ static void reserve(struct plan *plan, enum role role, size_t count, enum dtype 
 void armnorm_plan_staging(struct plan *plan) {
     size_t counts[ROLES] = {0};
     plan->staged = 0;
-    plan->tile = (struct tile){
-        .operation = plan->operation, .activation = plan->activation, .length = plan->length};
+    plan->tile = (struct tile){.operation = plan->tile.operation,
+                               .activation = plan->tile.activation,
+                               .length = plan->length};
     EACH_ROLE(role, plan->present) plan->tile.arrays[role].type = kernel_type(plan, role);
     (plan->in_columns ? plan_columns : plan_rows)(plan, counts);
 

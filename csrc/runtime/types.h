@@ -23,6 +23,6 @@ static inline enum dtype read_as(int type) {
     return is_float(type) ? (enum dtype)unswapped(type) : FLOAT64;
 }
 
-/* How far a stride goes, less one: a broadcast axis has no place in memory, and counts as slowest.
+/* A sort key: |stride| - 1, so that a broadcast axis's 0 wraps around and counts as slowest.
  */
 static inline size_t reach(ptrdiff_t stride) { return (size_t)(stride < 0 ? -stride : stride) - 1; }

@@ -117,9 +117,9 @@ static void run_kernel(const struct worker *worker, struct tile *tile, bool in_d
         tile->residual.data = tile->total.data = NULL;
     }
     if (plan->gates_first) {
-        struct tile gating = *tile;
+        struct tile gating = {
+            .x = tile->x, .gate = tile->gate, .rows = tile->rows, .length = tile->length};
         enum dtype real = in_double ? FLOAT64 : FLOAT32;
-        gating.via_float32 = false;
         gating.y = (struct array){worker->scratch + plan->scratch_at[TOTAL], real,
                                   (ptrdiff_t)(tile->length * element_size(real))};
         kernels->map(&gating);

@@ -1,6 +1,6 @@
 # Each .c file here is a test program, which may use the library's inner headers and the pool.
-add_library(armnorm_pool STATIC "${pool}")
-target_link_libraries(armnorm_pool PUBLIC armnorm m -pthread)
+add_library(armnorm_pool STATIC ../../csrc/python/pool.c ../../csrc/python/openmp.c)
+target_link_libraries(armnorm_pool PUBLIC armnorm m -pthread ${CMAKE_DL_LIBS})
 
 file(GLOB programs CONFIGURE_DEPENDS *.c)
 foreach(source IN LISTS programs)

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "runtime/backend.h"
-#include "runtime/pool.h"
+#include "python/threads.h"
 
 enum { ELEMENTS = 1 << 19, CALLERS = 3, SHAPES = 6, ROUNDS = 6 };
 

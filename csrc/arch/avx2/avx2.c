@@ -8,8 +8,8 @@ INLINE vec splat(real value) { return _mm256_set1_ps(value); }
 INLINE real first_lane(vec v) { return v[0]; }
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_ps(splat(-0.0f), v); }
-INLINE vec maximum(vec a, vec b) { return (vec)_mm256_max_epu32((__m256i)a, (__m256i)b); }
-INLINE vec minimum(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
+INLINE vec max_magnitude(vec a, vec b) { return (vec)_mm256_max_epu32((__m256i)a, (__m256i)b); }
+INLINE vec min_magnitude(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
 INLINE vec positive_part(vec v) { return _mm256_max_ps(splat(0), v); }
 enum { FUSES = true };
 INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_ps(v); }
@@ -31,8 +31,8 @@ INLINE vec load_vec(enum dtype type, const char *from) {
 
 INLINE __m128i round_to_bfloat16(vec v) {
     typedef uint32_t words __attribute__((vector_size(32)));
-    words half_a_step = (0x7fff + ((words)v >> 16 & 1)) & (words)(v == v); /* NaN must not carry */
-    __m256i halves = (__m256i)(((words)v + half_a_step) >> 16);
+    words half_an_ulp = (0x7fff + ((words)v >> 16 & 1)) & (words)(v == v); /* NaN must not carry */
+    __m256i halves = (__m256i)(((words)v + half_an_ulp) >> 16);
     return _mm_packus_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
 }
 

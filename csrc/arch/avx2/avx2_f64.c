@@ -12,7 +12,7 @@ INLINE vec absolute(vec v) { return _mm256_andnot_pd(splat(-0.0), v); }
 INLINE vec positive_part(vec v) { return _mm256_max_pd(splat(0), v); }
 INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_pd(v); }
 
-INLINE vec maximum(vec a, vec b) {
+INLINE vec max_magnitude(vec a, vec b) {
     return _mm256_blendv_pd(b, a, (vec)_mm256_cmpgt_epi64((__m256i)a, (__m256i)b));
 }
 

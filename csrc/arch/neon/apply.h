@@ -21,14 +21,15 @@ INLINE vec minus_statistic(vec v, vec lanes, vec ones, size_t rows, size_t row) 
 INLINE void load_biases(unsigned flags, size_t rows, struct microtile mt, struct applying *at,
                         vec y[]) {
     if (!(flags & BIASED) || flags & UNIFORM) {
-        EACH_OF_MICROTILE(i) y[i] = flags & BIASED ? copy_of(at->biases[row_of(mt, i)]) : splat(0);
+        EACH_OF_MICROTILE(i)
+            y[i] = flags & BIASED ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
         return;
     }
     EACH_STEP(i)
         if (row_of(mt, i) == rows - 1) {
-            take(REAL, &at->bias, width_of(mt), y + i);
+            load_advance(REAL, &at->bias, width_of(mt), y + i);
         } else {
-            peek(REAL, at->bias + i * LANES % mt.columns * sizeof(real), width_of(mt), y + i);
+            load_at(REAL, at->bias + i * LANES % mt.columns * sizeof(real), width_of(mt), y + i);
             if (MOVES_WHOLE_STEPS) OPAQUE(at->bias); /* or the next load becomes four copies */
         }
 }
@@ -59,7 +60,7 @@ INLINE void apply_microtile(unsigned flags, enum dtype x_type, size_t rows, stru
             z[i] = minus_statistic(z[i], at->centres, at->ones, rows, row_of(mt, i));
     if (flags & WEIGHTED && !(flags & UNIFORM) && mt.first_row == 0)
         UNROLL(k, mt.columns / width_of(mt))
-            take(REAL, &at->weight, width_of(mt), at->weights + k * width_of(mt) / LANES);
+            load_advance(REAL, &at->weight, width_of(mt), at->weights + k * width_of(mt) / LANES);
     if (flags & SHIFTED)
         EACH_OF_MICROTILE(i)
             z[i] = minus_statistic(z[i], at->shifts, at->ones, rows, row_of(mt, i));
@@ -79,14 +80,14 @@ INLINE void apply_columns_of(unsigned flags, enum dtype x_type, enum dtype y_typ
                              size_t columns, struct applying *at) {
     size_t count = microtiles_in(rows, columns);
     vec z[MICROTILE_VECTORS], y[MICROTILE_VECTORS];
-    take_microtile(x_type, at->x, microtile_of(rows, columns, 0), z);
+    load_microtile(x_type, at->x, microtile_of(rows, columns, 0), z);
     UNROLL(index, count) {
         struct microtile mt = microtile_of(rows, columns, index);
         apply_microtile(flags, x_type, rows, mt, at, z, y);
         /* The next microtile is loaded while this one's last results are on their way. */
         if (index + 1 < count)
-            take_microtile(x_type, at->x, microtile_of(rows, columns, index + 1), z);
-        put_microtile(y_type, at->y, mt, y);
+            load_microtile(x_type, at->x, microtile_of(rows, columns, index + 1), z);
+        store_microtile(y_type, at->y, mt, y);
     }
     UNROLL(r, rows) OPAQUE(at->x[r]); /* gcc would index all rows from one of them */
 }
@@ -125,8 +126,8 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, si
     struct array weight = uniform_from(&tile->weight, from, &one),
                  bias = uniform_from(&tile->bias, from, &zero);
     struct applying at = {0};
-    if (widens_by_adding(x_type)) at.packed_ones = copy_of(packed_ones(x_type));
-    if (flags & CENTRED && rows > 1) at.ones = copy_of(splat(1));
+    if (widens_by_adding(x_type)) at.packed_ones = OPAQUE_COPY(packed_ones(x_type));
+    if (flags & CENTRED && rows > 1) at.ones = OPAQUE_COPY(splat(1));
     for (size_t row = from; row < to; row += rows) {
         UNROLL(r, rows) {
             at.x[r] = NEXT_ROW(next_x, x_stride);

@@ -61,12 +61,6 @@ INLINE vec minus_lane(vec v, vec multiplier, vec lanes, size_t lane) {
     return v;
 }
 
-/* A copy that the compiler cannot see through: it neither shares it nor makes it anew in a loop. */
-INLINE vec copy_of(vec v) {
-    __asm__ volatile("" : "+w"(v));
-    return v;
-}
-
 /* ---- Their elements ---- */
 
 INLINE void advance(const char **cursor, enum dtype type, ptrdiff_t columns) {
@@ -75,7 +69,7 @@ INLINE void advance(const char **cursor, enum dtype type, ptrdiff_t columns) {
 }
 
 /* `width` is STEP, which leaves a 16-bit type packed, or LANES. */
-INLINE void peek(enum dtype type, const char *from, size_t width, vec v[]) {
+INLINE void load_at(enum dtype type, const char *from, size_t width, vec v[]) {
     if (width == STEP)
         load_packed(type, from, v);
     else
@@ -84,14 +78,14 @@ INLINE void peek(enum dtype type, const char *from, size_t width, vec v[]) {
 
 /* The same, and moves on. A load of several registers takes no offset, but can move its pointer at
  * no cost; clang must be kept from adding those moves up. Single loads take offsets. */
-INLINE void take(enum dtype type, const char **cursor, size_t width, vec v[]) {
-    peek(type, *cursor, width, v);
+INLINE void load_advance(enum dtype type, const char **cursor, size_t width, vec v[]) {
+    load_at(type, *cursor, width, v);
     *cursor += width * element_size(type);
     if (MOVES_WHOLE_STEPS) OPAQUE(*cursor);
 }
 
 /* Stores, and moves on. A whole step must be packed already. */
-INLINE void put(enum dtype type, char **to, size_t width, const vec v[]) {
+INLINE void store_advance(enum dtype type, char **to, size_t width, const vec v[]) {
     if (width == STEP)
         store_packed(type, *to, v);
     else
@@ -127,20 +121,20 @@ INLINE size_t column_of(struct microtile mt, size_t i) {
 /* The first vector of each of its steps, or of its rows if those are narrower. */
 #define EACH_STEP(i) UNROLLED for (size_t i = 0; i < vectors_in(mt); i += width_of(mt) / LANES)
 
-INLINE void take_microtile(enum dtype type, const char *cursors[], struct microtile mt, vec v[]) {
-    EACH_STEP(i) take(type, &cursors[row_of(mt, i)], width_of(mt), v + i);
+INLINE void load_microtile(enum dtype type, const char *cursors[], struct microtile mt, vec v[]) {
+    EACH_STEP(i) load_advance(type, &cursors[row_of(mt, i)], width_of(mt), v + i);
 }
 
 INLINE void unpack_microtile(enum dtype type, struct microtile mt, vec v[]) {
     if (width_of(mt) == STEP) unpack(type, vectors_in(mt), v);
 }
 
-INLINE void put_microtile(enum dtype type, char *pointers[], struct microtile mt, vec v[]) {
+INLINE void store_microtile(enum dtype type, char *pointers[], struct microtile mt, vec v[]) {
     size_t width = width_of(mt);
     if (width == STEP) pack(type, vectors_in(mt), v);
     EACH_STEP(i)
-        put(type, &pointers[row_of(mt, i)], width,
-            v + (width == STEP ? i * element_size(type) / 4 : i));
+        store_advance(type, &pointers[row_of(mt, i)], width,
+                      v + (width == STEP ? i * element_size(type) / 4 : i));
 }
 
 /* An iteration covers `columns` columns of each row, in as few microtiles as hold them. */

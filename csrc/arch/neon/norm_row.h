@@ -4,7 +4,12 @@
 #include <arm_neon.h>
 #include <assert.h>
 
-#include "kernel/compiler.h" /* UNROLL, and IN_ORDER and OPAQUE, which change no value */
+/* None of these changes a value. UNROLL(i, n) is a for loop that is fully unrolled. IN_ORDER(v) is
+ * a scheduling barrier. OPAQUE(p) and OPAQUE_COPY(v) hide a pointer or a vector from the optimiser.
+ */
+#include "kernel/compiler.h"
+
+/* The arguments, BLOCK_COLUMNS = 512, and the range FLOAT_TINY = 2^-80 to FLOAT_VAST = 2^120. */
 #include "kernel/matrix.h"
 
 enum { BATCH_ROWS = 64 };
@@ -17,31 +22,25 @@ INLINE size_t rows_per_batch(size_t columns) {
     return rows;
 }
 
-/* Kahan's summation: `lost` keeps what rounding has taken from the total. */
-INLINE float32x4_t add_compensated(float32x4_t total, float32x4_t term, float32x4_t *lost) {
-    float32x4_t addend = vaddq_f32(term, *lost), rounded = vaddq_f32(total, addend);
-    *lost = vsubq_f32(addend, vsubq_f32(rounded, total));
+/* Kahan's summation: `compensation` keeps what rounding has taken from the total. */
+INLINE float32x4_t add_compensated(float32x4_t total, float32x4_t term, float32x4_t *compensation) {
+    float32x4_t addend = vaddq_f32(term, *compensation), rounded = vaddq_f32(total, addend);
+    *compensation = vsubq_f32(addend, vsubq_f32(rounded, total));
     return rounded;
-}
-
-/* A value that the compiler cannot see through, and so neither folds nor makes anew in a loop. */
-INLINE float32x4_t opaque(float32x4_t v) {
-    __asm__ volatile("" : "+w"(v));
-    return v;
 }
 
 /* One row's statistic, for a by-lane instruction. gcc would spread it over a register of its own
  * before the loop, and run out of those. */
-INLINE float lane(float32x4_t *v, size_t row, size_t rows) {
+INLINE float lane(float32x4_t *v, size_t row, size_t mr) {
 #ifndef __clang__
-    if (rows > 1) *v = opaque(*v);
+    if (mr > 1) *v = OPAQUE_COPY(*v);
 #endif
-    (void)rows;
+    (void)mr;
     return (*v)[row];
 }
 
 INLINE bool all_lanes(uint32x4_t mask) {
-    uint16x4_t narrow = vmovn_u32((uint32x4_t)opaque((float32x4_t)mask));
+    uint16x4_t narrow = vmovn_u32((uint32x4_t)OPAQUE_COPY((float32x4_t)mask));
     return vget_lane_u64((uint64x1_t)narrow, 0) == UINT64_MAX;
 }
 
@@ -85,14 +84,14 @@ INLINE void store_tail(float *to, size_t width, float32x4_t v) {
     if (width == 1) vst1q_lane_f32(to, v, 0);
 }
 
-/* A row's last 1 to 3 floats, after zeros. The load ends where the row does. */
+/* For a row's last 1 to 3 floats: loads its last four, and zeroes those that are summed already. */
 INLINE float32x4_t load_last(const float *from, size_t count) {
     static const float mask[] = {0, 0, 0, 0, 1, 1, 1};
     return vmulq_f32(vld1q_f32(from + count - 4), vld1q_f32(mask + count));
 }
 
 /* One statistic of 1 or 4 rows, if the caller wants it. */
-INLINE void store_statistic(float *all_rows, size_t row, size_t rows, float32x4_t v) {
-    if (all_rows && rows == 4) vst1q_f32(all_rows + row, v);
-    if (all_rows && rows == 1) vst1q_lane_f32(all_rows + row, v, 0);
+INLINE void store_statistic(float *all_rows, size_t row, size_t mr, float32x4_t v) {
+    if (all_rows && mr == 4) vst1q_f32(all_rows + row, v);
+    if (all_rows && mr == 1) vst1q_lane_f32(all_rows + row, v, 0);
 }

@@ -10,8 +10,8 @@ typedef float32x4_t vec;
 INLINE vec splat(real value) { return vdupq_n_f32(value); }
 INLINE real first_lane(vec v) { return vgetq_lane_f32(v, 0); }
 INLINE vec absolute(vec v) { return vabsq_f32(v); }
-INLINE vec maximum(vec a, vec b) { return (vec)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
-INLINE vec minimum(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
+INLINE vec max_magnitude(vec a, vec b) { return (vec)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
+INLINE vec min_magnitude(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
 INLINE vec positive_part(vec v) { return vmaxq_f32(v, splat(0)); }
 
 #define HAS_RECIPROCAL_STEPS
@@ -72,7 +72,7 @@ INLINE uint16x4_t narrow(enum dtype type, vec v) {
     return halves;
 #endif
     (void)type;
-    /* Just under half a step, or half of one where the last kept bit is odd. NaN must not carry. */
+    /* Just under half an ulp, or half of one where the last kept bit is odd. NaN must not carry. */
     uint32x4_t bits = (uint32x4_t)v, odd = vtstq_u32(bits, vdupq_n_u32(0x10000));
     return vaddhn_u32(bits, (vdupq_n_u32(0x7fff) - odd) & vceqq_f32(v, v));
 }

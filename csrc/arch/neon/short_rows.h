@@ -36,7 +36,9 @@ INLINE void sum_short(unsigned flags, struct shape shape, step d[], vec totals[]
         if (flags & TAKES_SQUARES)
             sums[r] = IN_ORDER(k == 0 ? term * term : multiply_add(term, term, sums[r]));
         else
-            sums[r] = IN_ORDER(k == 0 ? term : absmax ? maximum(sums[r], term) : sums[r] + term);
+            sums[r] = IN_ORDER(k == 0   ? term
+                               : absmax ? max_magnitude(sums[r], term)
+                                        : sums[r] + term);
     }
     UNROLL(i, 2 * shape.sets) sums[i] = IN_ORDER(pairwise(absmax, sums[2 * i], sums[2 * i + 1]));
     EACH_SET(set) totals[set] = IN_ORDER(pairwise(absmax, sums[2 * set], sums[2 * set + 1]));
@@ -86,7 +88,7 @@ INLINE vec parameter_vector(const struct array *parameter, size_t row, size_t of
 /* fmla overwrites its addend, so each row needs a copy of the bias. A set's are made first. */
 INLINE void weigh_set(unsigned flags, size_t k, vec weight, vec bias, step d[]) {
     vec y[ROW_LANES];
-    UNROLL(r, ROW_LANES) y[r] = flags & BIASED ? copy_of(bias) : bias;
+    UNROLL(r, ROW_LANES) y[r] = flags & BIASED ? OPAQUE_COPY(bias) : bias;
     UNROLL(r, ROW_LANES)
         d[r][k] = IN_ORDER(flags & BIASED ? multiply_add(d[r][k], weight, y[r]) : d[r][k] * weight);
 }

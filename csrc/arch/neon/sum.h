@@ -20,7 +20,7 @@ enum place {
 
 INLINE vec join(unsigned flags, vec a, vec b) {
     if (flags & ZERO_TEST) return (vec)((uint32x4_t)a | (uint32x4_t)b);
-    return flags & TAKES_ABSMAX ? maximum(a, b) : a + b;
+    return flags & TAKES_ABSMAX ? max_magnitude(a, b) : a + b;
 }
 
 /* To another register. An accumulator that shared a load's or a store's four would keep all four
@@ -67,7 +67,7 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, 
                           struct summing *at) {
     size_t width = width_of(mt);
     vec d[MICROTILE_VECTORS], kept[MICROTILE_VECTORS];
-    take_microtile(type, at->x, mt, d);
+    load_microtile(type, at->x, mt, d);
     if (sums_packed(flags, type) && width == STEP) return sum_packed(flags, type, mt, place, d, at);
     unpack_microtile(type, mt, d);
     if (flags & ADDS)
@@ -75,9 +75,9 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, 
             step addend;
             const char **residual = &at->residual[row_of(mt, i)];
             if (type == REAL)
-                take(REAL, residual, width, addend);
+                load_advance(REAL, residual, width, addend);
             else /* widening leaves no four registers in a row */
-                EACH_VECTOR(k) take(REAL, residual, LANES, addend + k);
+                EACH_VECTOR(k) load_advance(REAL, residual, LANES, addend + k);
             EACH_VECTOR(k) d[i + k] = IN_ORDER(d[i + k] + addend[k]);
         }
 
@@ -102,7 +102,7 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, 
                                    : flags & KEEPS || !(flags & TAKES_SQUARES) ? moved(term[k])
                                                                                : term[k]);
     }
-    if (flags & KEEPS) put_microtile(REAL, at->total, mt, kept);
+    if (flags & KEEPS) store_microtile(REAL, at->total, mt, kept);
 }
 
 INLINE void move_cursors(unsigned flags, enum dtype type, size_t rows, ptrdiff_t columns,
@@ -185,16 +185,16 @@ INLINE vec sum_block(unsigned flags, enum dtype type, size_t rows, size_t left,
 /* The last block has at least one whole step. */
 INLINE vec sum_blocks(unsigned flags, enum dtype type, size_t rows, size_t length,
                       struct lookahead ahead, struct summing *at) {
-    vec sums = splat(0), lost = splat(0);
+    vec sums = splat(0), compensation = splat(0);
     for (size_t left = length;; left -= BLOCK) {
         bool last = left < BLOCK + STEP;
         vec block = sum_block(flags, type, rows, last ? left : BLOCK, ahead, at);
         if (left == length)
-            sums = copy_of(block); /* as a branch, which a plain copy would not stay */
+            sums = OPAQUE_COPY(block); /* this prevents if-conversion */
         else if (flags & TAKES_ABSMAX)
-            sums = maximum(sums, block);
+            sums = max_magnitude(sums, block);
         else
-            ADD_COMPENSATED(sums, lost, block);
+            ADD_COMPENSATED(sums, compensation, block);
         if (last) return sums;
     }
 }
@@ -211,8 +211,8 @@ INLINE void sum_range(unsigned flags, enum dtype type, size_t rows, const struct
     const char *next_residual = flags & ADDS ? row_at(&residual, from) : NULL;
     char *next_total = flags & KEEPS ? row_at(&total, from) : NULL;
     struct summing at = {0};
-    if (flags & CENTRED) at.ones = copy_of(splat(1));
-    if (sums_packed(flags, type)) at.ones = copy_of(packed_ones(type));
+    if (flags & CENTRED) at.ones = OPAQUE_COPY(splat(1));
+    if (sums_packed(flags, type)) at.ones = OPAQUE_COPY(packed_ones(type));
 
     for (size_t row = from; row < to; row += rows) {
         UNROLL(r, rows) {

@@ -11,8 +11,8 @@ INLINE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec absolute(vec v) { return (vec)((row_mask)v & ~(row_mask)splat((real)-0.0)); }
 INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }
 
-INLINE vec maximum(vec a, vec b) { return choose((row_mask)a > (row_mask)b, a, b); }
-INLINE vec minimum(vec a, vec b) { return choose((row_mask)a < (row_mask)b, a, b); }
+INLINE vec max_magnitude(vec a, vec b) { return choose((row_mask)a > (row_mask)b, a, b); }
+INLINE vec min_magnitude(vec a, vec b) { return choose((row_mask)a < (row_mask)b, a, b); }
 INLINE vec positive_part(vec v) { return choose(v < 0, splat(0), v); }
 enum { FUSES = false };
 

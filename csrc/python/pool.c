@@ -1,7 +1,7 @@
 /* The only code that starts threads. Workers start on first need and sleep between loops. The
  * caller takes tasks as they do, so a loop finishes even if no worker ever wakes. */
 #define _GNU_SOURCE
-#include "runtime/pool.h"
+#include "python/threads.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -74,29 +74,28 @@ static void start_workers(size_t wanted) {
 }
 
 /* The workers run where this caller may, and not where the thread that started them might. */
-static void follow_caller(const struct pool_affinity *affinity) {
+static void follow_caller(void) {
 #ifdef __linux__
     static cpu_set_t followed;
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed)) return;
     if (pool.placed == pool.workers && CPU_EQUAL(&allowed, &followed)) return;
     followed = allowed;
-    if (affinity) affinity->widen(&allowed);
+    armnorm_add_openmp_places(&allowed);
     for (pool.placed = 0; pool.placed < pool.workers; pool.placed++)
         pthread_setaffinity_np(workers[pool.placed], sizeof allowed, &allowed);
-#else
-    (void)affinity;
 #endif
 }
 
-void armnorm_pool_run(void *affinity, void (*work)(void *, size_t), void *argument, size_t count) {
+void armnorm_pool_run(void *context, void (*work)(void *, size_t), void *argument, size_t count) {
     struct loop loop = {work, argument, count, 0, 0};
     pthread_mutex_lock(&pool.lock);
     bool posted = !pool.loop;
+    (void)context;
     if (posted) {
         if (pool.workers + 1 < count)
             start_workers(count < MAX_THREADS ? count - 1 : MAX_THREADS - 1);
-        follow_caller(affinity);
+        follow_caller();
         pool.loop = &loop;
         for (size_t worker = 1; worker < count; worker++) pthread_cond_signal(&pool.posted);
     }

@@ -46,7 +46,7 @@ static void record_on_one_thread(void) {
 
 static void *call_repeatedly(void *y) {
     for (size_t round = 0; round < ROUNDS; round++) {
-        armnorm_select_backend(armnorm_available_backend(0));
+        armnorm_selected_backend = armnorm_available_backend(0);
         compare(round % SHAPES, y, round % 3 + 2, "among other callers");
     }
     return NULL;

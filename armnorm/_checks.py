@@ -24,7 +24,6 @@ _FLOATS = "float16, bfloat16, float32 or float64"
 
 _PLAIN_NUMBERS = frozenset([int, float, np.float16, np.float32, np.float64, np.int32, np.int64])
 _FLOAT32 = struct.Struct("<f")
-_float64 = lru_cache(np.float64)  # making one would be a tenth of a call
 
 
 def _refuse_special_arrays(name: str, value: Any) -> None:
@@ -178,10 +177,15 @@ def epsilon(value: Any) -> float:
 
 def scale(value: Any) -> np.float64 | None:
     """lp_normalize's scale, as a weight."""
+    return _scale(value if type(value) in _PLAIN_NUMBERS else _real_number("scale", value))
+
+
+@lru_cache  # checking and making one would be a fifth of a short call
+def _scale(value: float) -> np.float64 | None:
     number = _real_number("scale", value)
     if not math.isfinite(number):
         raise ValueError(f"scale must be finite, not {value!r}")
-    return None if number == 1.0 else _float64(number + 0.0)  # not -0.0, which is equal
+    return None if number == 1.0 else np.float64(number + 0.0)  # not -0.0, which is equal
 
 
 def norm_order(p: Any, allowed: Iterable[float] = (1, 2, math.inf)) -> float:

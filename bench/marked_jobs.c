@@ -20,7 +20,15 @@ static float normal(void) {
     return (float)(sqrt(-2 * log(1 - drand48())) * cos(2 * M_PI * drand48()));
 }
 
-static void read_array(struct armnorm_array *array, const struct armnorm_job *job,
+/* L1 fills depend on where arrays lie against one another, so each gets a fixed place in the sets.
+ */
+static char *allocate(size_t bytes, size_t index) {
+    enum { PERIOD = 1 << 14, STAGGER = 2576 };
+    char *memory = malloc(bytes + PERIOD + index * STAGGER);
+    return memory + -(uintptr_t)memory % PERIOD + index * STAGGER;
+}
+
+static void read_array(size_t index, struct armnorm_array *array, const struct armnorm_job *job,
                        ptrdiff_t strides[MOST_AXES]) {
     int type = (int)number();
     if (type < 0) return;
@@ -31,7 +39,7 @@ static void read_array(struct armnorm_array *array, const struct armnorm_job *jo
         strides[axis] = (ptrdiff_t)(step * size);
         count += (job->shape[axis] - 1) * step;
     }
-    char *data = malloc(count * size);
+    char *data = allocate(count * size, index);
     for (size_t i = 0; i < count; i++)
         write_element((enum dtype)type, data + i * size, (real)(mean + std * normal()));
     *array = (struct armnorm_array){data, type, strides};
@@ -52,7 +60,7 @@ static void read_job(struct armnorm_job *job) {
                                             &job->total, &job->weight, &job->bias,
                                             &job->mean,  &job->spread, &job->gate};
     srand48(1);
-    for (size_t i = 0; i < ARRAYS; i++) read_array(arrays[i], job, strides[i]);
+    for (size_t i = 0; i < ARRAYS; i++) read_array(i, arrays[i], job, strides[i]);
 }
 
 /* The peers were measured through entry points like the two for a matrix. */

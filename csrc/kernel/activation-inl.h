@@ -74,24 +74,26 @@ INLINE void minus_logistic_tail(size_t width, float c, step v) {
 #endif
 }
 
-/* v becomes -Phi(-v). The polynomials are in Estrin's scheme, since a multiply-add onto a constant
- * costs NEON a copy of the constant. */
-INLINE void minus_normal_tail(size_t width, step v) {
-    step square, term, r, power;
-    EACH_VECTOR(k) square[k] = v[k] * v[k], r[k] = splat(NORMAL_TAIL[6]);
-    UNROLL(pair, 3) {
-        MULTIPLY_ADD(term, v[k], splat(NORMAL_TAIL[5 - 2 * pair]),
-                     splat(NORMAL_TAIL[4 - 2 * pair]));
-        MULTIPLY_ADD(r, square[k], r[k], term[k]);
-    }
+/* -a * Phi(-a), as two factors: a becomes one, and r the other. The polynomials are in Estrin's
+ * scheme, which has short chains, and few multiply-adds onto a constant, for which NEON must copy
+ * it. */
+INLINE void minus_normal_tail(size_t width, step a, step r) {
+    step square, high, low, power;
+    EACH_VECTOR(k) square[k] = a[k] * a[k];
+    MULTIPLY_ADD(high, a[k], splat(NORMAL_TAIL[5]), splat(NORMAL_TAIL[4]));
+    MULTIPLY_ADD(low, a[k], splat(NORMAL_TAIL[3]), splat(NORMAL_TAIL[2]));
+    MULTIPLY_ADD(high, square[k], splat(NORMAL_TAIL[6]), high[k]);
+    MULTIPLY_ADD(r, a[k], splat(NORMAL_TAIL[1]), splat(NORMAL_TAIL[0]));
+    MULTIPLY_ADD(low, square[k], high[k], low[k]);
+    MULTIPLY_ADD(r, square[k], low[k], r[k]);
     reduce(width, 1, r, power);
-    MULTIPLY_ADD(term, r[k], splat(EXP[3]), splat(EXP[2]));
-    MULTIPLY_ADD(v, r[k], splat(EXP[1]), splat(EXP[0]));
+    EACH_VECTOR(k) a[k] *= power[k];
+    MULTIPLY_ADD(high, r[k], splat(EXP[3]), splat(EXP[2]));
+    MULTIPLY_ADD(low, r[k], splat(EXP[1]), splat(EXP[0]));
     EACH_VECTOR(k) square[k] = r[k] * r[k];
-    MULTIPLY_ADD(v, square[k], term[k], v[k]);
-    MULTIPLY_ADD(r, square[k], v[k], r[k]);
     EACH_VECTOR(k) r[k] -= 1;
-    EACH_VECTOR(k) v[k] = power[k] * r[k];
+    MULTIPLY_ADD(low, square[k], high[k], low[k]);
+    MULTIPLY_ADD(r, square[k], low[k], r[k]);
 }
 
 /* Each limit is where the exponential's argument reaches 88. */
@@ -112,7 +114,7 @@ INLINE void activate(enum armnorm_activation activation, size_t width, step u) {
         break;
     case ARMNORM_GELU:
         clamp(width, 12.416f, a, tail);
-        minus_normal_tail(width, tail);
+        minus_normal_tail(width, a, tail);
         break;
     case ARMNORM_GELU_TANH: /* (1 + tanh(t)) / 2 is the logistic function of 2 t */
         clamp(width, 10.03f, a, tail);

@@ -3,6 +3,7 @@
  * NEON fuses its multiply-adds. */
 #include <math.h>
 
+#include "kernel/compiler.h" /* UNROLL(i, n), a for loop that is fully unrolled */
 #include "kernel/matrix.h"
 
 /* Four floats, with the usual operators. On a CPU without vectors they are four variables. */
@@ -19,7 +20,7 @@ static inline struct sums sum_block(const float *x, size_t columns) {
     four sums[4] = {0}, squares[4] = {0};
     size_t i = 0;
     for (; i + 16 <= columns; i += 16)
-        for (size_t k = 0; k < 4; k++) {
+        UNROLL(k, 4) {
             four v = FOUR_AT(x + i + 4 * k);
             sums[k] += v;
             squares[k] += v * v;

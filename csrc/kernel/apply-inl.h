@@ -1,5 +1,5 @@
 /* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
- * of y's type, no epilogue, a row that is one part, and on some backends whole vectors only. */
+ * of y's type, no epilogue, a row that is one part, and whole vectors only. */
 #pragma once
 
 enum {
@@ -14,6 +14,7 @@ NOINLINE void apply_with_tails(unsigned flags, const struct tile *tile, struct s
     size_t size = element_size(tile->y.type), start = tile->length - LANES;
     slice_columns(&part, tile, start, LANES);
     part.y = (struct array){(char *)tails, tile->y.type, sizeof *tails};
+    part.beyond_cache = false;
     run_apply(flags, &part, s);
 
     slice_columns(&part, tile, 0, tile->length / LANES * LANES);
@@ -27,9 +28,9 @@ NOINLINE void apply_with_tails(unsigned flags, const struct tile *tile, struct s
 
 INLINE void apply_directly(unsigned flags, const struct tile *tile, struct statistics s) {
     size_t length = tile->length;
-    if ((APPLIES_TAILS ? length >= LANES : length % LANES == 0) || flags & IN_COLUMNS)
+    if (length % LANES == 0 || flags & IN_COLUMNS)
         run_apply(flags, tile, s);
-    else if (!APPLIES_TAILS && length > LANES)
+    else if (length > LANES)
         apply_with_tails(flags, tile, s);
     else
         general_apply_each_row(flags, tile->x.type, tile->y.type, tile, s);

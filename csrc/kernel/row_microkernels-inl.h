@@ -175,33 +175,28 @@ INLINE void apply_step_beyond_cache(size_t column, size_t width, unsigned flags,
 }
 #endif
 
-/* Writing a row around the cache saves reading y first. All of the row must be written so, since a
- * cache line that takes both kinds of store is very slow. */
-INLINE void apply_vectors(unsigned flags, const struct tile *tile, size_t length, struct row *at) {
+/* For rows of whole vectors. Writing one around the cache saves reading y first. All of it must be
+ * written so, since a cache line that takes both kinds of store is very slow. */
+MICROKERNEL(apply_rows) {
+    const struct tile own = *tile; /* a copy that no store can alias */
+    size_t length = own.length;
+    struct row at = {.x_type = x_type, .y_type = y_type};
+    assert(length % LANES == 0);
 #ifdef HAS_STREAMING
-    if (at->x_type == at->y_type && UNLIKELY(tile->beyond_cache)) {
-        bool streamed = at->x != at->y && (uintptr_t)at->y % 16 == 0 && length % LANES == 0;
-        size_t ahead = 2 * to_next_batch(tile);
-        IN_VECTORS(length, apply_step_beyond_cache, flags, at, ahead, streamed);
+    bool streams = own.x.data != own.y.data && (uintptr_t)own.y.data % 16 == 0 &&
+                   own.y.stride % (LANES * element_size(y_type)) == 0;
+    if (x_type == y_type && UNLIKELY(own.beyond_cache)) {
+        for (size_t row = 0; row < own.rows; row++) {
+            begin_row(&at, flags, &own, statistics, row);
+            IN_VECTORS(length, apply_step_beyond_cache, flags, &at, 2 * to_next_batch(&own),
+                       streams);
+        }
         return;
     }
 #endif
-    (void)tile;
-    IN_VECTORS(length, apply_step, flags, at);
-}
-
-/* A row's last vector ends where the row does. It is computed first, since y may be x. */
-MICROKERNEL(apply_rows) {
-    const struct tile own = *tile; /* a copy that no store can alias */
-    size_t length = tile->length;
-    assert(length >= LANES);
     for (size_t row = 0; row < own.rows; row++) {
-        struct row at = {.x_type = x_type, .y_type = y_type};
-        step last = {0};
         begin_row(&at, flags, &own, statistics, row);
-        if (length % LANES) compute_step(length - LANES, LANES, flags, &at, last);
-        apply_vectors(flags, &own, length, &at);
-        if (length % LANES) store(y_type, at.y, length - LANES, LANES, last);
+        IN_VECTORS(length, apply_step, flags, &at);
     }
 }
 
@@ -211,7 +206,6 @@ MICROKERNEL(sum_rows) { sum_each_row(flags, x_type, y_type, tile, statistics); }
 enum {
     ROWS_TOGETHER = 1,       /* that the two take at once */
     PREFETCHED_BYTES = 4096, /* in a batch, if the job is beyond the cache */
-    APPLIES_TAILS = true,    /* whether apply_rows takes rows that are not whole vectors */
     KEEPS_FLOAT16 = false,   /* whether widening it twice costs more than keeping it as reals */
     RUNS_IN_ORDER = false,   /* whether in-order cores matter */
 };

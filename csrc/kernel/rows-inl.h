@@ -30,7 +30,7 @@ NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
     struct tile part;
     slice_columns(&part, row->tile, from, to - from);
     /* The microkernels prefetch a stride ahead, and what comes next here is more of this row. */
-    part.x.stride = part.residual.stride = 4096;
+    part.x.stride = part.y.stride = part.residual.stride = 4096;
 
     if (row->flags & ELEMENTWISE) {
         run_add(&part);

@@ -7,7 +7,7 @@
 
 #define HAS_ROW_MICROKERNELS /* row_microkernels-inl.h says what these mean */
 enum { ROWS_TOGETHER = 4, PREFETCHED_BYTES = 8192 };
-enum { APPLIES_TAILS = false, KEEPS_FLOAT16 = true, RUNS_IN_ORDER = true };
+enum { KEEPS_FLOAT16 = true, RUNS_IN_ORDER = true };
 
 /* ---- One statistic of those rows in one register, a lane to a row ---- */
 

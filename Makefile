@@ -143,8 +143,8 @@ test-oldest: $(STAMPS)/wheel-$(HOST) build/onnx-cases.pickle | build/venv-oldest
 	build/venv-oldest/bin/pip install -q --no-compile --only-binary=:all: -r build/floors.txt \
 		'dask[distributed]' pytest hypothesis
 	build/venv-oldest/bin/pip install -q --force-reinstall --no-deps $(HOST_WHEEL)
-	cd build && venv-oldest/bin/python -m pytest -q ../tests --without=numba \
-		--ignore-glob='*/tests/*/*' --expect-wheel=../$(HOST_WHEEL)
+	cd build && venv-oldest/bin/python -m pytest -q ../tests/test_*.py --without=numba \
+		--expect-wheel=../$(HOST_WHEEL)
 
 test-installs: $(STAMPS)/wheel-$(HOST) $(STAMPS)/checkers
 	$(INSTALLED) $(BIN)/python -m pytest -q tests/builds/test_installs.py

@@ -57,6 +57,8 @@ def test_the_example_on_aarch64(tmp_path, kind):
         "shared": [EXAMPLE, f"-L{folder}", "-larmnorm", f"-Wl,-rpath,{folder}"],
         "c++": ["-x", "c++", EXAMPLE, "-x", "none", folder / "libarmnorm.a"],
     }[kind]
-    run(*compilers.zig(target).command, "-O2", f"-I{folder}", *inputs, "-o", tmp_path / "a")
+    # zig targets an older C library than the shared one was linked with.
+    compiler = compilers.named("gcc-aarch64") if kind == "shared" else compilers.zig(target)
+    run(*compiler.command, "-O2", f"-I{folder}", *inputs, "-o", tmp_path / "a")
     libraries = compilers.libraries_of("gcc-aarch64")
     assert_prints_what_it_says(qemu(target), "-cpu", target.cpu, "-L", libraries, tmp_path / "a")

@@ -148,9 +148,9 @@ INLINE struct checked check_variance(row_vec mean, row_vec variance, row_vec lea
 }
 
 INLINE struct checked check_moments(struct statistics s, real per_element, real eps) {
-    row_vec mean = get(s, SUM) * per_element, mean_squared = mean * mean;
-    return check_variance(mean, get(s, SQUARES) * per_element - mean_squared, mean_squared + TINY,
-                          eps);
+    row_vec mean = get(s, SUM) * per_element, square_of_mean = mean * mean;
+    return check_variance(mean, get(s, SQUARES) * per_element - square_of_mean,
+                          square_of_mean + TINY, eps);
 }
 
 /* For every operation but layer norm. */

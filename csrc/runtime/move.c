@@ -94,7 +94,7 @@ INLINE void transpose_square(size_t size, char *to, ptrdiff_t to_step, const cha
 
 /* Reads four of the source's lines to their end before the next four, since their stride is often a
  * power of two, which puts them all in one cache set. No hardware prefetcher follows such short
- * stretches, so it asks for the lines to come. */
+ * runs, so it asks for the lines to come. */
 INLINE void transpose(size_t size, char *to, const char *from, struct span lines,
                       struct span line) {
     enum { AHEAD = 8 };

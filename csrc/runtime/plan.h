@@ -1,4 +1,4 @@
-/* armnorm_run in two halves. The first settles all that follows from a job's types, shapes and
+/* armnorm_run in two halves. The first works out all that follows from a job's types, shapes and
  * strides, so that a host which meets the same layout again need only call the second. */
 #pragma once
 

@@ -9,7 +9,8 @@ from armnorm.onnxruntime import served, session
 
 from reference import assert_statistics, assert_within_bound
 from small_models import assert_same_results, build, options, stock, values
-from support import assert_same_bits
+from support import assert_same_bits, run_script
+from traps import TRAPS
 
 EPS = float(np.float32(1e-5))
 TYPES = {"float32": 1, "float16": 10, "float64": 11, "bfloat16": 16}
@@ -171,3 +172,16 @@ def test_a_wrong_shape_is_an_error_that_names_the_cause(node, cause):
     shapes = {"x": (2, 1, 6), "five": 5, "six": 6, "large": (3, 6)}
     with pytest.raises(Exception, match=cause):
         run(node, **{name: values(name, shape) for name, shape in shapes.items()})
+
+
+@pytest.mark.needs("linux")
+def test_a_float32_layer_norm_reaches_matrix_norm_row(tmp_path):
+    model = build("float[4,100] x", "y = LayerNormalization(x, w, b)", w=(100,), b=(100,))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    script = f"""
+backend = "neon" if machine == "aarch64" else "scalar"
+armnorm.set_backend(backend)
+run = lambda: armnorm.onnxruntime.session({str(path)!r}).run(None, {{"x": x}})
+print([traps(f"armnorm_{{name}}_norm_row_{{backend}}", run) for name in ("matrix", "rms")])
+"""
+    assert run_script(TRAPS + script, OPENBLAS_NUM_THREADS="1") == "[True, False]"

@@ -109,9 +109,9 @@ INLINE bool take_statistics(float32x4_t rows01, float32x4_t rows23, float per_co
                             struct statistics *s) {
     s->mean = IN_ORDER(vmulq_n_f32(vuzp1q_f32(rows01, rows23), per_column));
     float32x4_t mean_square = IN_ORDER(vmulq_n_f32(vuzp2q_f32(rows01, rows23), per_column));
-    float32x4_t mean_squared = vmulq_f32(s->mean, s->mean);
-    s->variance = vsubq_f32(mean_square, mean_squared);
-    float32x4_t least = IN_ORDER(vaddq_f32(mean_squared, vdupq_n_f32(FLOAT_TINY)));
+    float32x4_t square_of_mean = vmulq_f32(s->mean, s->mean);
+    s->variance = vsubq_f32(mean_square, square_of_mean);
+    float32x4_t least = IN_ORDER(vaddq_f32(square_of_mean, vdupq_n_f32(FLOAT_TINY)));
     float32x4_t plus_epsilon = IN_ORDER(vaddq_f32(s->variance, vdupq_n_f32(epsilon)));
     s->rstd = IN_ORDER(vdivq_f32(vdupq_n_f32(1), vsqrtq_f32(plus_epsilon)));
     return all_lanes(vcleq_f32(least, s->variance) &
@@ -145,8 +145,8 @@ INLINE float32x4_t affine(unsigned given, float32x4_t z, float32x4_t scale, floa
                                             : z);
 }
 
-/* From x, in z, to y, for `quads` times four vectors: one step of rows `top` and `top + 1`, or for
- * one or two of a lone row. The parameters are loaded between the stages, where an in-order core
+/* From x, in z, to y, for `quads` times four vectors: one step of rows `top` and `top + 1`, or one
+ * or two steps of a lone row. The parameters are loaded between the stages, where an in-order core
  * would wait for a result.
  *
  * Four rows share each load of the scale. fmla overwrites its addend, so each row needs the bias
@@ -262,8 +262,7 @@ INLINE bool norm_batch(size_t mr, const struct matrix *m, size_t first, size_t c
     return true;
 }
 
-/* A decoder has one row for each token, so this has a function, and a short prologue, of its own.
- */
+/* A decoder has one row for each token, so that gets a function with a short prologue. */
 NOINLINE size_t norm_lone_row(const struct matrix *m, size_t row) {
     return norm_batch(1, m, row, 1, 0);
 }

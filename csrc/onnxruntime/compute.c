@@ -141,6 +141,9 @@ static void split_groups(struct run *run) {
 
 /* ---- Jobs ---- */
 
+/* From runtime/copy.h, whose roles would clash with a node's. */
+void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count);
+
 static size_t element_size(int type) {
     return type == ARMNORM_FLOAT32 ? 4 : type == ARMNORM_FLOAT64 ? 8 : 2;
 }
@@ -213,14 +216,13 @@ static ort_status add(struct run *run, const struct tensor *x, const struct tens
 
 /* Takes the sum in `total`, which has the compute type, and normalises it. */
 static ort_status normalise(struct run *run, const struct tensor *total) {
-    const struct tensor *tensors = run->tensors, *sum = &tensors[SUM];
+    const struct tensor *tensors = run->tensors;
     const struct tensor *x = &tensors[X], *residual = &tensors[RESIDUAL];
     if (tensors[ADDEND].data) {
         ORT_TRY(add(run, x, residual, total));
         x = total;
         residual = &tensors[ADDEND];
     }
-    if (sum->data && sum != total) ORT_TRY(add(run, x, residual, sum));
     return run_job(run, run->node->operation, run->node->activation,
                    (struct operands){x, residual, total, &tensors[SCALE], &tensors[BIAS],
                                      &tensors[INV_STD], &tensors[MEAN]});
@@ -233,6 +235,9 @@ static ort_status normalise_in_scratch(struct run *run) {
     total.data = malloc((element_count(&total.shape) + 1) * element_size(total.type));
     if (!total.data) return armnorm_refuse(run->node, "there is no memory for the sum");
     ort_status status = normalise(run, &total);
+    const struct tensor *sum = &run->tensors[SUM];
+    if (!status && sum->data)
+        armnorm_convert(sum->type, sum->data, total.type, total.data, element_count(&total.shape));
     free(total.data);
     return status;
 }

@@ -41,7 +41,8 @@ void armnorm_move(size_t size, bool swap, char *to, const char *from, struct spa
 void armnorm_transpose(size_t size, char *to, const char *from, struct span lines,
                        struct span line);
 
-/* ---- convert.c takes adjacent elements in the machine's byte order to float or double. ---- */
+/* ---- convert.c takes adjacent elements in the machine's byte order to float or double, or from
+ * float to a 16-bit type. ---- */
 
 enum { CHUNK = 256 }; /* elements: what a small buffer holds, and the most integers at a time */
 

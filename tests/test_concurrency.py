@@ -121,9 +121,11 @@ def test_workers_run_where_the_caller_may():
     def call_from(cpus):
         os.sched_setaffinity(0, cpus)
         assert is_right()
+        tasks.update(os.listdir("/proc/self/task"))  # a listing may skip some while a thread exits
+    tasks = set()
     first = threading.Thread(target=call_from, args=[{min(everywhere)}])
     first.start(), first.join()
-    (worker,) = set(os.listdir("/proc/self/task")) - others - {str(first.native_id)}
+    (worker,) = tasks - others - {str(first.native_id)}
     assert os.sched_getaffinity(int(worker)) == {min(everywhere)}
     for cpus in (everywhere, {max(everywhere)}):
         call_from(cpus)

@@ -24,6 +24,7 @@ _FLOATS = "float16, bfloat16, float32 or float64"
 
 _PLAIN_NUMBERS = frozenset([int, float, np.float16, np.float32, np.float64, np.int32, np.int64])
 _FLOAT32 = struct.Struct("<f")
+_ROUNDED_DEFAULT = float(np.float32(1e-5))
 
 
 def _refuse_special_arrays(name: str, value: Any) -> None:
@@ -167,7 +168,7 @@ def eps(value: Any, name: str = "eps") -> float:
 def epsilon(value: Any) -> float:
     """Paddle's and ONNX's eps, which is a float32."""
     if type(value) is float and value == 1e-5:  # the default: rounding is a tenth of a short call
-        return 9.999999747378752e-06
+        return _ROUNDED_DEFAULT
     try:
         rounded: float = _FLOAT32.unpack(_FLOAT32.pack(eps(value, "epsilon")))[0]
     except OverflowError:

@@ -12,14 +12,14 @@
  *
  * In float it needs these primitives, beyond those of vector-inl.h:
  *
- *     min_magnitude(a, b)       of magnitudes; NaN loses
- *     FUSES               whether multiply_add rounds only once
+ *     min_magnitude(a, b)    the smaller of two magnitudes; NaN loses
+ *     FUSES                  whether multiply_add rounds only once
  *
- * and, if it defines HAS_RECIPROCAL_STEPS, reciprocal_estimate(v) and reciprocal_step(v, estimate).
- */
+ * With HAS_RECIPROCAL_STEPS it also needs reciprocal_estimate and reciprocal_step. */
 #pragma once
 
-static const double TWICE_SLOPE = 1.5957691216057308, CUBIC = 0.044715; /* gelu_tanh's constants */
+static const double SQRT_8_OVER_PI = 1.5957691216057308,
+                    CUBIC = 0.044715; /* gelu_tanh's constants */
 
 #ifndef REAL_IS_DOUBLE
 typedef int32_t vec_bits __attribute__((vector_size(sizeof(vec))));
@@ -53,24 +53,24 @@ INLINE void reduce(size_t width, float c, step v, step power) {
 /* v becomes -1 / (1 + exp(c v)). That takes a divide anyway, so exp is a ratio, which needs fewer
  * terms. */
 INLINE void minus_logistic_tail(size_t width, float c, step v) {
-    step power, even, above, below;
+    step power, even, numerator, denominator;
     reduce(width, c, v, power);
     MULTIPLY_ADD(even, v[k], v[k], splat(EXP_RATIO[0] / (c * c)));
     EACH_VECTOR(k) v[k] *= EXP_RATIO[1] / c;
-    EACH_VECTOR(k) above[k] = v[k] - even[k];
-    EACH_VECTOR(k) below[k] = v[k] + even[k];
-    EACH_VECTOR(k) above[k] *= power[k];
-    EACH_VECTOR(k) below[k] -= above[k];
-#ifdef HAS_RECIPROCAL_STEPS /* whose divider is slower than two Newton steps */
-    EACH_VECTOR(k) v[k] = reciprocal_estimate(below[k]);
+    EACH_VECTOR(k) numerator[k] = v[k] - even[k];
+    EACH_VECTOR(k) denominator[k] = v[k] + even[k];
+    EACH_VECTOR(k) numerator[k] *= power[k];
+    EACH_VECTOR(k) denominator[k] -= numerator[k];
+#ifdef HAS_RECIPROCAL_STEPS /* NEON's divide is slower than two Newton steps. */
+    EACH_VECTOR(k) v[k] = reciprocal_estimate(denominator[k]);
     UNROLL(newton_step, 2) {
-        EACH_VECTOR(k) even[k] = reciprocal_step(below[k], v[k]);
+        EACH_VECTOR(k) even[k] = reciprocal_step(denominator[k], v[k]);
         if (newton_step == 1)
-            EACH_VECTOR(k) v[k] *= above[k];
+            EACH_VECTOR(k) v[k] *= numerator[k];
         EACH_VECTOR(k) v[k] *= even[k];
     }
 #else
-    EACH_VECTOR(k) v[k] = above[k] / below[k];
+    EACH_VECTOR(k) v[k] = numerator[k] / denominator[k];
 #endif
 }
 
@@ -121,7 +121,7 @@ INLINE void activate(enum armnorm_activation activation, size_t width, step u) {
         EACH_VECTOR(k) tail[k] = a[k] * a[k];
         EACH_VECTOR(k) tail[k] += (float)(1 / CUBIC);
         EACH_VECTOR(k) tail[k] *= a[k];
-        minus_logistic_tail(width, (float)(TWICE_SLOPE * CUBIC), tail);
+        minus_logistic_tail(width, (float)(SQRT_8_OVER_PI * CUBIC), tail);
     }
     MULTIPLY_ADD(u, a[k], tail[k], u[k]);
 }
@@ -134,7 +134,8 @@ NOINLINE double times_tail(enum armnorm_activation activation, double a) {
     case ARMNORM_RELU: break;
     case ARMNORM_SILU: return a / (1 + __builtin_exp(a));
     case ARMNORM_GELU: return a * __builtin_erfc(a * 0.7071067811865476) / 2;
-    case ARMNORM_GELU_TANH: return a / (1 + __builtin_exp(TWICE_SLOPE * a * (1 + CUBIC * a * a)));
+    case ARMNORM_GELU_TANH:
+        return a / (1 + __builtin_exp(SQRT_8_OVER_PI * a * (1 + CUBIC * a * a)));
     }
     return 0;
 }

@@ -38,7 +38,8 @@ INLINE void apply_directly(unsigned flags, const struct tile *tile, struct stati
 
 /* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
 NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
-    if (tile->activation == ARMNORM_RELU && tile->length % LANES == 0) { /* too cheap for a pass */
+    /* A loop of its own would cost ReLU several times its work, so some variants include it. */
+    if (tile->activation == ARMNORM_RELU && tile->length % LANES == 0) {
         variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
         if (fused) return fused(tile, s);
     }

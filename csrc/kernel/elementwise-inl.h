@@ -1,8 +1,7 @@
 /* The microkernel that needs no statistics. With ADDS it writes total = x + residual. Without, it
  * writes x to y: converted, activated or gated.
  *
- * A backend that defines HAS_FLOAT16_ADD gives add_float16_step(x,
- * residual, total). */
+ * A backend that defines HAS_FLOAT16_ADD gives add_float16_step(x, residual, total). */
 #pragma once
 
 struct operands {

@@ -125,9 +125,14 @@ static inline void parallel_for(const struct team *team, task_function *run, voi
 
 /* ---- Arrays and slices, in rows ---- */
 
-INLINE size_t element_size(enum dtype type) {
+/* Of any enum armnorm_type in the machine's byte order, and so of any dtype. */
+INLINE size_t element_size(unsigned type) {
     static const unsigned char sizes[] = {
-        [FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [FLOAT64] = 8, [INT8] = 1, [UINT8] = 1};
+        [ARMNORM_FLOAT32] = 4, [ARMNORM_FLOAT16] = 2, [ARMNORM_BFLOAT16] = 2, [ARMNORM_FLOAT64] = 8,
+        [ARMNORM_INT8] = 1,    [ARMNORM_UINT8] = 1,   [ARMNORM_INT16] = 2,    [ARMNORM_UINT16] = 2,
+        [ARMNORM_INT32] = 4,   [ARMNORM_UINT32] = 4,  [ARMNORM_INT64] = 8,    [ARMNORM_UINT64] = 8,
+        [ARMNORM_BOOL] = 1,
+    };
     return sizes[type];
 }
 

@@ -77,7 +77,8 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
         return false;
     if (group > 1 && plan->length < GROUP_LINES * group) return false;
 
-    /* The kernel reads parameters that vary both ways where they lie. */
+    /* A parameter that varies by line and by lane is not staged, so it must be readable in place.
+     */
     bool both_ways = varies_by_line(plan, PARAMETERS) && varies_by_lane(plan, PARAMETERS);
     EACH_ROLE(role, both_ways ? plan->present & PARAMETERS : 0)
         if (varies_by_line(plan, BIT(role)) &&

@@ -1,6 +1,6 @@
 /* The ways into matrix_norm_row and rms_norm_row: from the two C entry points, and from any job's
  * tile that is a float32 matrix. From the first row that those kernels leave, the general one takes
- * over. It has the same loops and bits, so they are not resumed. */
+ * over. It gives the same bits at nearly the same speed, so they are not resumed. */
 #include <math.h>
 #include <string.h>
 
@@ -39,17 +39,19 @@ INLINE bool is_matrix(const struct tile *tile) {
 void armnorm_run_float_rows(const struct backend *backend, struct tile *tile) {
     size_t done = 0;
     if (is_matrix(tile)) {
-        struct matrix m = {(void *)tile->x.data,
-                           (void *)tile->weight.data,
-                           (void *)tile->bias.data,
-                           (void *)tile->y.data,
-                           (void *)tile->mean.data,
-                           (void *)tile->spread.data,
-                           (void *)tile->inv_std.data,
-                           tile->rows,
-                           tile->length,
-                           (float)tile->eps,
-                           tile->beyond_cache};
+        struct matrix m = {
+            .x = (void *)tile->x.data,
+            .scale = (void *)tile->weight.data,
+            .bias = (void *)tile->bias.data,
+            .y = (void *)tile->y.data,
+            .mean = (void *)tile->mean.data,
+            .variance = (void *)tile->spread.data,
+            .rstd = (void *)tile->inv_std.data,
+            .rows = tile->rows,
+            .columns = tile->length,
+            .epsilon = (float)tile->eps,
+            .beyond_cache = tile->beyond_cache,
+        };
         done = run_matrix(backend, tile->operation, &m);
     }
     if (done < tile->rows) run_general(backend, tile, done);

@@ -156,7 +156,7 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
            is_run(plan, role, plan->rows_axis + 1, plan->group_axis, step);
 }
 
-/* Whether a kernel can take an array of x's shape, or y, in the type that it has. */
+/* Whether a kernel can take an array's type and byte order as they are. */
 static inline bool is_native(const struct plan *plan, enum role role) {
     int type = plan->types[role];
     return type == (role == Y ? unswapped(type) : (int)read_as(type));

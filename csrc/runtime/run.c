@@ -51,9 +51,8 @@ struct run {
     size_t worker_size;
 };
 
-enum {
-    WORKER_HEADER = 128
-}; /* keeps a worker's scratch aligned, and threads out of others' lines */
+/* The room for a struct worker. It aligns the scratch, and avoids false sharing. */
+enum { WORKER_HEADER = 128 };
 
 static void run_task(void *context, size_t task, size_t worker) {
     const struct run *run = context;

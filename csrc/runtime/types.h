@@ -8,15 +8,7 @@ static inline int unswapped(int type) { return type & ~ARMNORM_SWAPPED; }
 
 static inline bool is_float(int type) { return unswapped(type) <= ARMNORM_FLOAT64; }
 
-static inline size_t type_size(int type) {
-    static const unsigned char sizes[] = {
-        [ARMNORM_FLOAT32] = 4, [ARMNORM_FLOAT16] = 2, [ARMNORM_BFLOAT16] = 2, [ARMNORM_FLOAT64] = 8,
-        [ARMNORM_INT8] = 1,    [ARMNORM_UINT8] = 1,   [ARMNORM_INT16] = 2,    [ARMNORM_UINT16] = 2,
-        [ARMNORM_INT32] = 4,   [ARMNORM_UINT32] = 4,  [ARMNORM_INT64] = 8,    [ARMNORM_UINT64] = 8,
-        [ARMNORM_BOOL] = 1,
-    };
-    return sizes[unswapped(type)];
-}
+static inline size_t type_size(int type) { return element_size(unswapped(type)); }
 
 /* The type in which a kernel is given an input's values. */
 static inline enum dtype read_as(int type) {

@@ -1,141 +1,194 @@
-/* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
- * of y's type, no epilogue, a row that is one part, and whole vectors only. */
+/* The apply microkernels: stage 3 of matrix_norm_row.c, for any type and flags.
+ *
+ * A backend that defines HAS_STREAMING gives stream_vec(type, to, v) and fence_streams(). */
 #pragma once
 
-enum {
-    BATCH_ROWS = 64,               /* the most that a tile has here */
-    BUFFERED = 8192 / sizeof(real) /* elements: they stay in L1 beside their x and y */
+struct applying {
+    struct cursor x, y, weight, bias;
+    struct terms by;
+    vec weights[MICROTILE_VECTORS], biases[ROWS_TOGETHER]; /* if UNIFORM, both are by row */
+    size_t ahead;                                          /* rows, to prefetch */
+    bool streams;
 };
 
-/* Each row's last vector ends where the row does. It is computed first, since y may be x. */
-NOINLINE void apply_with_tails(unsigned flags, const struct tile *tile, struct statistics s) {
-    real tails[BATCH_ROWS][LANES];
-    struct tile part;
-    size_t size = element_size(tile->y.type), start = tile->length - LANES;
-    slice_columns(&part, tile, start, LANES);
-    part.y = (struct array){(char *)tails, tile->y.type, sizeof *tails};
-    part.beyond_cache = false;
-    run_apply(flags, &part, s);
-
-    slice_columns(&part, tile, 0, tile->length / LANES * LANES);
-    run_apply(flags, &part, s);
-
-    char *y = tile->y.data + start * size;
-    for (size_t row = 0; row < part.rows; row++, y += part.y.stride)
-        UNROLL(power, 4)
-            if (size == 1u << power && size <= sizeof(real)) memcpy(y, tails[row], LANES << power);
-}
-
-INLINE void apply_directly(unsigned flags, const struct tile *tile, struct statistics s) {
-    size_t length = tile->length;
-    if (length % LANES == 0 || flags & IN_COLUMNS)
-        run_apply(flags, tile, s);
-    else if (length > LANES)
-        apply_with_tails(flags, tile, s);
-    else
-        general_apply_each_row(flags, tile->x.type, tile->y.type, tile, s);
-}
-
-/* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
-NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
-    /* A loop of its own would cost ReLU several times its work, so some variants include it. */
-    if (tile->activation == ARMNORM_RELU && tile->length % LANES == 0) {
-        variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
-        if (fused) return fused(tile, s);
+/* From x, as it was loaded into z, to y. The parameters are loaded between the stages, where an
+ * in-order core would else wait for a result. Rows that are taken together share them. fmla
+ * overwrites its addend, so each row needs the bias anew, and only the last one moves on. */
+INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt,
+                            struct applying *at, vec z[], vec y[]) {
+#ifdef HAS_FHM_BF16
+    if (type == FLOAT16 && mt.width == STEP)
+        widen_and_centre(flags, mt, &at->by, z), flags &= ~CENTRED, type = REAL;
+#endif
+    unpack_microtile(type, mt, z);
+    EACH_OF_MICROTILE(i)
+        y[i] =
+            flags & BIASED && flags & UNIFORM ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
+    if (flags & BIASED && !(flags & UNIFORM))
+        EACH_STEP(i) load_next(REAL, &at->bias, mt, 0, row_of(mt, i) == mt.mr - 1, y + i);
+    deviate(flags, mt, &at->by, z);
+    if (flags & WEIGHTED && !(flags & UNIFORM) &&
+        (!mt.in_columns || (mt.mr == 1 && at->weight.stride)))
+        EACH_STEP(i)
+            if (row_of(mt, i) == 0) load_next(REAL, &at->weight, mt, 0, true, at->weights + i);
+    if (flags & SHIFTED) subtract(mt, &at->by, SHIFT, z);
+    multiply(mt, &at->by, RSTD, z);
+    EACH_OF_MICROTILE(i) {
+        vec weight = flags & UNIFORM ? at->weights[row_of(mt, i)]
+                                     : at->weights[mt.mr == 1 ? i : i % per_step(mt)];
+        y[i] = IN_ORDER((flags & AFFINE) == AFFINE ? multiply_add(z[i], weight, y[i])
+                        : flags & WEIGHTED         ? z[i] * weight
+                        : flags & BIASED           ? z[i] + y[i]
+                                                   : z[i]);
     }
-    real buffer[BUFFERED];
-    bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
-    bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
-    size_t width = tile->length, most = in_y && !widens ? 2 * BUFFERED : BUFFERED;
-    if (tile->rows * width > most) width = most / tile->rows / LANES * LANES;
-    for (size_t column = 0; column < tile->length; column += width) {
-        struct tile part;
-        slice_columns(&part, tile, column, smaller(tile->length - column, width));
-        struct array y = part.y;
-        if (widens) to_buffer(&part, &part.x, buffer);
-        if (epilogue && !in_y) part.y = in_buffer(buffer, part.length);
-        if (epilogue) part.beyond_cache = false;
-        apply_directly(flags, &part, flags & IN_COLUMNS ? from_row(s, column) : s);
-        part.x = part.y, part.y = y;
-        if (epilogue) run_map(&part);
+    if (flags & RECTIFIED)
+        EACH_OF_MICROTILE(i) y[i] = IN_ORDER(positive_part(y[i]));
+}
+
+INLINE void next_uniform(unsigned flags, size_t mr, struct applying *at) {
+    if (!(flags & UNIFORM)) return;
+    UNROLL(r, mr) {
+        load(REAL, at->weight.next, 0, 1, at->weights + r), next_rows(&at->weight, 1);
+        if (flags & BIASED)
+            load(REAL, at->bias.next, 0, 1, at->biases + r), next_rows(&at->bias, 1);
     }
 }
 
-/* For a tile whose rows are one part each, or for some lines in columns. */
-INLINE void apply_tile(unsigned flags, const struct tile *tile, struct statistics s) {
-    assert(tile->rows <= BATCH_ROWS);
-    bool direct = tile->x.type == tile->y.type || tile->x.type == REAL;
-    if (direct && !has_epilogue(tile))
-        apply_directly(flags, tile, s);
-    else
-        apply_in_stages(flags, tile, s);
-}
-
-/* ---- Rows of several parts, such as the channels of a group ---- */
-
-INLINE void repeat(struct statistics to, size_t count, enum statistic which, real value) {
-    for (size_t i = 0; i < count; i += LANES)
-        store_vec(REAL, (char *)(statistic(to, which) + i), splat(value));
-}
-
-INLINE void place(struct array *part, const struct array *whole, size_t row, size_t index) {
-    if (whole->data) part->data = row_at(whole, row) + index * element_size(whole->type);
-}
-
-/* Columns `from` to `to` of each row. Its parts become rows that have the same statistics. */
-NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct statistics s,
-                               size_t from, size_t to) {
-    real room[STATISTICS_OF_ROW][BATCH_ROWS];
-    struct statistics repeated = {*room, BATCH_ROWS};
-    size_t size = tile->length / tile->parts, most = smaller(tile->parts, BATCH_ROWS);
-    size_t first = from / size, last = to / size;
-    struct tile parts = *tile;
-    parts.x.stride = (ptrdiff_t)(size * element_size(tile->x.type));
-    parts.y.stride = (ptrdiff_t)(size * element_size(tile->y.type));
-    parts.gate.stride = (ptrdiff_t)(size * element_size(tile->gate.type));
-    parts.weight.stride = parts.bias.stride = tile->uniform ? sizeof(real) : 0;
-
-    for (size_t row = 0; row < tile->rows; row++) {
-        if (flags & SCALED) repeat(repeated, most, SCALE, statistic(s, SCALE)[row]);
-        if (flags & SHIFTED) repeat(repeated, most, SHIFT, statistic(s, SHIFT)[row]);
-        repeat(repeated, most, CENTRE, statistic(s, CENTRE)[row]);
-        repeat(repeated, most, RSTD, statistic(s, RSTD)[row]);
-        for (size_t number = first, column = from; column < to; number += parts.rows) {
-            parts.length = smaller((number + 1) * size, to) - column;
-            parts.rows = parts.length == size ? smaller(last - number, most) : 1;
-            size_t parameter = tile->uniform ? number : column - number * size;
-            place(&parts.x, &tile->x, row, column), place(&parts.y, &tile->y, row, column);
-            place(&parts.gate, &tile->gate, row, column);
-            place(&parts.weight, &tile->weight, row, parameter);
-            place(&parts.bias, &tile->bias, row, parameter);
-            apply_tile(flags, &parts, repeated);
-            column += parts.rows * parts.length;
+/* The second half is loaded while the first one's last results are on their way. */
+INLINE void apply_steps(unsigned flags, enum dtype x_type, enum dtype y_type, struct microtile mt,
+                        struct applying *at) {
+    vec z[MICROTILE_VECTORS], y[MICROTILE_VECTORS];
+    load_microtile(x_type, &at->x, half_of(mt, 0), z);
+    if (mt.in_columns) next_uniform(flags, mt.mr, at);
+    UNROLL(half, halves_of(mt)) {
+        apply_microtile(flags, x_type, half_of(mt, half), at, z, y);
+        if (half + 1 < halves_of(mt)) load_microtile(x_type, &at->x, half_of(mt, 1), z);
+#ifdef HAS_STREAMING
+        if (flags & BEYOND_CACHE && mt.width == STEP) prefetch_step(x_type, &at->x, 1, at->ahead);
+        if (flags & BEYOND_CACHE && at->streams) {
+            EACH_OF_MICROTILE(i)
+                stream_vec(y_type, *at->y.at, y[i]), move_along(&at->y, y_type, 1, LANES);
+            continue;
         }
+#endif
+        store_microtile(y_type, &at->y, half_of(mt, half), y);
+    }
+    if (!mt.in_columns) move_along(&at->x, x_type, mt.mr, 0);
+}
+
+/* A parameter that is missing has one value, which changes no bit. */
+INLINE void begin_applying(unsigned flags, const struct tile *tile, size_t row, size_t column,
+                           enum dtype x_type, enum dtype y_type, struct applying *at) {
+    static const real one = 1, zero = -0.0f;
+    size_t offset = flags & UNIFORM ? 0 : column * sizeof(real);
+    at->x = cursor_at(&tile->x, row, column * element_size(x_type));
+    at->y = cursor_at(&tile->y, row, column * element_size(y_type));
+    at->weight.next = (char *)&one, at->bias.next = (char *)&zero;
+    if (flags & WEIGHTED && (!(flags & UNIFORM) || tile->weight.data))
+        at->weight = cursor_at(&tile->weight, row, offset);
+    if (flags & BIASED && (!(flags & UNIFORM) || tile->bias.data))
+        at->bias = cursor_at(&tile->bias, row, offset);
+}
+
+INLINE bool may_go_together(unsigned flags, const struct tile *tile) {
+    return flags & UNIFORM || !(flags & AFFINE) || shares_parameters(tile);
+}
+
+/* ---- In rows ---- */
+
+/* A row's last vector ends where the row does. Its x is copied first, since y may be x. */
+INLINE void apply_along(unsigned flags, enum dtype x_type, enum dtype y_type, struct microtile loop,
+                        size_t length, struct applying *at) {
+    size_t mr = loop.mr, iteration = loop.steps / mr * STEP, size = element_size(x_type);
+    vec last[ROWS_TOGETHER];
+    if (flags & SCALED && length < LANES) { /* only the fallback has such rows */
+        for (; length; length--) apply_steps(flags, x_type, y_type, in_rows(1, 1, 1), at);
+        return;
+    }
+    if (UNLIKELY(length % LANES))
+        UNROLL(r, mr) {
+            const char *tail = at->x.at[r] + (length - LANES) * size;
+            if (x_type == REAL) last[r] = load_vec(REAL, tail);
+            if (x_type != REAL) memcpy(&last[r], tail, LANES * size);
+        }
+    for (size_t left = length / iteration; left; left--)
+        apply_steps(flags, x_type, y_type, loop, at);
+    if (length % iteration == 0) return;
+    if (length % iteration >= STEP) apply_steps(flags, x_type, y_type, in_rows(1, 1, STEP), at);
+    for (ptrdiff_t left = length % STEP; left > 0; left -= LANES) {
+        if (UNLIKELY(left < LANES)) {
+            UNROLL(r, mr) at->x.at[r] = (char *)&last[r];
+            move_along(&at->y, y_type, mr, left - LANES);
+            if (flags & WEIGHTED && !(flags & UNIFORM))
+                move_along(&at->weight, REAL, 1, left - LANES);
+            if (flags & BIASED && !(flags & UNIFORM)) move_along(&at->bias, REAL, 1, left - LANES);
+        }
+        apply_steps(flags, x_type, y_type, in_rows(mr, mr, LANES), at);
     }
 }
 
-/* The other way round takes fewer calls where there are more rows than parts. */
-NOINLINE void apply_part_by_part(unsigned flags, const struct tile *tile, struct statistics s) {
-    struct tile part = *tile;
-    part.length /= tile->parts;
-    for (size_t number = 0; number < tile->parts; number++) {
-        apply_tile(flags, &part, s);
-        skip_elements(&part.x, part.length), skip_elements(&part.y, part.length);
-        skip_elements(&part.gate, part.length);
-        if (tile->uniform) skip_elements(&part.weight, 1), skip_elements(&part.bias, 1);
+/* Rows `from` to `to` of a tile. */
+INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, struct microtile loop,
+                        const struct tile *tile, size_t from, size_t to, struct statistics s) {
+    if (from == to) return;
+    size_t length = tile->length;
+    struct applying at = {0};
+    begin_applying(flags, tile, from, 0, x_type, y_type, &at);
+    if (flags & CENTRED && loop.mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
+    /* Far beyond the cache, summing and applying would take turns at memory, so both prefetch.
+     * Writing around the cache saves reading y first. All of y must be written so, since a cache
+     * line that takes both kinds of store is very slow. */
+    at.ahead = 2 * tile->rows;
+    at.streams = tile->x.data != tile->y.data && length % LANES == 0 &&
+                 ((uintptr_t)tile->y.data | (uintptr_t)tile->y.stride) % 16 == 0;
+    for (size_t row = from; row < to; row += loop.mr) {
+        next_rows(&at.x, loop.mr), next_rows(&at.y, loop.mr);
+        next_uniform(flags, loop.mr, &at);
+        if (flags & WEIGHTED && !(flags & UNIFORM)) next_rows(&at.weight, 1);
+        if (flags & BIASED && !(flags & UNIFORM)) next_rows(&at.bias, 1);
+        load_terms(flags, loop, from_row(s, row), &at.by);
+        apply_along(flags, x_type, y_type, loop, length, &at);
     }
 }
 
-/* The flags that apply a tile in rows. A missing parameter that is UNIFORM costs no memory, so the
- * rare cases borrow the fullest variant. Subtracting a centre of 0 changes no bit. */
-INLINE unsigned apply_flags(const struct tile *tile, unsigned from_fallback) {
-    unsigned flags = from_fallback | (tile->operation == LAYER_NORM ? CENTRED : 0) |
-                     (tile->weight.data ? WEIGHTED : 0) | (tile->bias.data ? BIASED : 0);
-    if (!(flags & AFFINE))
-        flags |= flags & SHIFTED ? UNIFORM | AFFINE : 0;
-    else if (tile->uniform)
-        flags |= UNIFORM | (flags == WEIGHTED ? 0 : CENTRED | AFFINE);
-    else if (flags == BIASED)
-        flags |= CENTRED;
-    return flags | APPLIES;
+MICROKERNEL(apply_rows) {
+    /* The loop for four rows gains about a tenth and is most of the code, so rarer variants go
+     * without. */
+    unsigned terms = flags & ~APPLIES;
+    bool common = terms == (CENTRED | AFFINE) || (terms & ~(UNIFORM | WEIGHTED)) == 0 ||
+                  (x_type == REAL && y_type == REAL && terms != (CENTRED | BIASED));
+    size_t rows = tile->rows;
+    size_t bulk =
+        together > 1 && common && may_go_together(flags, tile) ? rows - rows % together : 0;
+    struct microtile all = in_rows(together, together, STEP),
+                     one = in_rows(1, smaller(together, 2), STEP);
+    assert(tile->length >= LANES || flags & SCALED);
+#ifdef HAS_STREAMING
+    if (x_type == y_type && IS_SPECIALISED(y_type) && UNLIKELY(tile->beyond_cache))
+        return apply_range(flags | BEYOND_CACHE, x_type, y_type, one, tile, 0, rows, statistics);
+    flags &= ~BEYOND_CACHE;
+#endif
+    apply_range(flags, x_type, y_type, all, tile, 0, bulk, statistics);
+    apply_range(flags, x_type, y_type, one, tile, bulk, rows, statistics);
+}
+
+/* ---- In columns, as in sum-inl.h ---- */
+
+INLINE void apply_down(size_t lane, size_t width, unsigned flags, enum dtype x_type,
+                       enum dtype y_type, size_t together, const struct tile *lines,
+                       struct statistics s) {
+    struct applying at = {0};
+    size_t left = lines->rows, mr = flags & UNIFORM ? smaller(together, 2) : together;
+    begin_applying(flags, lines, 0, lane, x_type, y_type, &at);
+    load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
+    if (flags & WEIGHTED && !(flags & UNIFORM)) load(REAL, at.weight.next, 0, width, at.weights);
+    if (mr > 1 && x_type == REAL && width == STEP && may_go_together(flags, lines))
+        for (; left >= mr; left -= mr)
+            apply_steps(flags, x_type, y_type, in_columns(mr, STEP), &at);
+    for (; left; left--) apply_steps(flags, x_type, y_type, in_columns(1, width), &at);
+}
+
+MICROKERNEL(apply_columns) {
+    const struct tile lines = *tile; /* a copy that no store can alias */
+    IN_STEPS(lines.length, apply_down, flags, x_type, y_type, together, &lines, statistics);
 }

@@ -17,8 +17,8 @@ struct strip {
     struct tile tile;   /* whose x becomes the total, once the residual is added */
     size_t lanes, fold; /* in a line, and lines taken as one */
     size_t lines, segments, segment_lines;
-    unsigned flags; /* of the microkernel in hand */
-    real weight[PITCH], bias[PITCH];
+    unsigned flags;                                        /* of the microkernel in hand */
+    real parameters[2][PITCH];                             /* those that all lines share */
     real by_row[STATISTICS_OF_ROW][PITCH];                 /* only if a row has several lanes */
     real by_lane[MAX_SEGMENTS][STATISTICS_OF_LANE][PITCH]; /* the first ends with the totals */
 };
@@ -67,40 +67,22 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     (void)worker;
 }
 
-/* Points at a parameter of these lines, as reals, unless all lines have the same by lane. */
-INLINE void take_parameter(struct tile *lines, enum role role, const struct strip *strip,
-                           size_t from, real *buffer) {
-    static const real ones[] = {[0 ... APPLY_LINES - 1] = 1},
-                      zeros[] = {[0 ... APPLY_LINES - 1] = -0.0};
-    const struct array *given = &strip->tile.arrays[role];
-    struct array *own = &lines->arrays[role];
-    if (strip->flags & UNIFORM) {
-        own->data = given->data ? given->data + from * sizeof(real)
-                                : (char *)(role == WEIGHT ? ones : zeros);
-    } else if (given->stride) {
-        *own = (struct array){row_at(given, from), given->type, given->stride};
-        if (given->type != REAL) to_buffer(lines, own, buffer);
-    }
-}
-
 NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile lines = strip->tile;
-    real weights[STRIP_LANES], biases[STRIP_LANES];
+    real buffers[2][STRIP_LANES];
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     size_t most = APPLY_LINES, width = strip->fold * strip->lanes;
+    bool by_element = !lines.uniform && !shares_parameters(&lines);
     /* A large strip comes from memory, which is fastest in its own order: a wide line at a time. */
     if (strip->lines * strip->lanes > LARGE_STRIP) most = smaller(most, divide_up(256, width));
-    if (strip->flags & PER_ELEMENT) most = smaller(most, STRIP_LANES / width);
-    lines.uniform = strip->flags & UNIFORM;
-    lines.weight = (struct array){(char *)strip->weight, REAL, 0};
-    lines.bias = (struct array){(char *)strip->bias, REAL, 0};
-    for (size_t next; from < to; from = next) {
-        next = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
-        if (strip->flags & (UNIFORM | PER_ELEMENT)) {
-            take_parameter(&lines, WEIGHT, strip, from, weights);
-            take_parameter(&lines, BIAS, strip, from, biases);
-        }
+    if (by_element) most = smaller(most, STRIP_LANES / width);
+    while (from < to) {
+        if (lines.uniform || by_element) take_lines(&lines, PARAMETERS, strip, from, to, most);
+        from = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
+        for (enum role role = WEIGHT; by_element && role <= BIAS; role++)
+            if ((lines.arrays[role].type = strip->tile.arrays[role].type) != REAL)
+                to_buffer(&lines, &lines.arrays[role], buffers[role - WEIGHT]);
         apply_tile(strip->flags, &lines, of_segment(strip, 0));
     }
     (void)worker;
@@ -122,13 +104,9 @@ NOINLINE void gather_sum(struct strip *strip, enum statistic sum) {
         const real *part = strip->by_lane[i / fold][sum] + i % fold * lanes;
         IN_STEPS(lanes, merge_step, sum, of_segment(strip, 0), part);
     }
-    const real *by_lane = strip->by_lane[0][sum];
-    for (size_t row = 0; group > 1 && row < strip->tile.rows; row++) {
-        real total = *by_lane++, compensation = 0;
-        for (size_t k = 1; k < group; k++) add_partial(sum, &total, &compensation, *by_lane++);
-        strip->by_row[sum][row] = total;
-    }
-    for (size_t row = strip->tile.rows; row % ROW_LANES; row++)
+    for (size_t row = 0; group > 1 && row < strip->tile.rows; row++)
+        strip->by_row[sum][row] = total_of(sum, strip->by_lane[0][sum] + row * group, group, 1);
+    for (size_t row = strip->tile.rows; row % LANES; row++)
         statistic(of_rows(strip), sum)[row] = padding(sum);
 }
 
@@ -149,11 +127,8 @@ NOINLINE void broadcast(struct strip *strip, enum statistic which) {
 }
 
 INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned flags) {
-    strip->flags = (flags | IN_COLUMNS) & ~ZERO_TEST;
-    if (flags & SCALED) broadcast(strip, SCALE);
-    if (flags & CENTRED) broadcast(strip, CENTRE);
-    if (flags & SHIFTED) broadcast(strip, SHIFT);
-    if (flags & APPLIES) broadcast(strip, RSTD);
+    strip->flags = flags | IN_COLUMNS;
+    EACH_STATISTIC(term, SCALE, RSTD) broadcast(strip, term);
     parallel_for(strip->tile.team, run, strip, strip->segments);
 }
 
@@ -162,8 +137,7 @@ INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned fl
 NOINLINE void sum_strip(const struct fallback *fallback, unsigned flags) {
     struct strip *strip = fallback->context;
     run_on_segments(strip, sum_segment, flags);
-    for (enum statistic sum = SUM; sum < SUMS; sum++)
-        if (flags & 1 << sum) gather_sum(strip, sum);
+    EACH_STATISTIC(sum, SUM, ABSMAX) gather_sum(strip, sum);
 }
 
 INLINE void lay_out(struct strip *strip, const struct tile *tile) {
@@ -183,21 +157,25 @@ INLINE void lay_out(struct strip *strip, const struct tile *tile) {
     do strip->segment_lines = divide_up(lines, --strip->segments * fold) * fold;
     while (lines < (strip->segments - 1) * strip->segment_lines + fold);
 
-    if (tile->uniform || !has_parameters(tile)) return;
-    for (size_t lane = 0; lane < lanes; lane++) {
-        if (!tile->weight.stride) strip->weight[lane] = weight_at(tile, 0, lane);
-        if (!tile->bias.stride) strip->bias[lane] = bias_at(tile, 0, lane);
+    for (enum role role = WEIGHT; has_parameters(tile) && role <= BIAS; role++) {
+        struct array *parameter = &strip->tile.arrays[role];
+        real *own = strip->parameters[role - WEIGHT];
+        if (tile->uniform) parameter->stride = sizeof(real);
+        if (parameter->stride) continue;
+        if (parameter->data) memcpy(own, parameter->data, lanes * sizeof(real));
+        for (size_t lane = 0; !parameter->data && lane < lanes; lane++)
+            own[lane] = role == BIAS ? -0.0f : 1;
+        unfold(strip, own);
+        *parameter = (struct array){(char *)own, REAL, 0};
     }
-    if (fold > 1) unfold(strip, strip->weight), unfold(strip, strip->bias);
 }
 
 /* Among many very short rows some would fail the first check by chance, so all go without it. */
 INLINE unsigned recentre_all(const struct fallback *fallback, real per_element) {
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(fallback->statistics, row);
-        set(own, CENTRE, get(own, SUM) * per_element);
-        set(own, SHIFT, (row_vec){0}), set(own, RSTD, (row_vec){0}),
-            set(own, ACCURATE, (row_vec){0});
+        LANES_OF(own, CENTRE) = LANES_OF(own, SUM) * per_element;
+        LANES_OF(own, SHIFT) = LANES_OF(own, RSTD) = LANES_OF(own, ACCURATE) = splat(0);
     }
     return recentre_rows(fallback);
 }
@@ -219,7 +197,7 @@ NOINLINE void normalize_columns(const struct tile *given, void *scratch) {
         flags |= fall_back(&fallback);
 
     if (has_parameters(tile) && !tile->uniform)
-        flags |= CENTRED | AFFINE | (shares_parameters(tile) ? 0 : PER_ELEMENT);
+        flags |= CENTRED | AFFINE;
     else if (has_parameters(tile) || flags & SHIFTED)
         flags |= CENTRED | AFFINE | UNIFORM;
     run_on_segments(strip, apply_segment, flags);

@@ -24,31 +24,29 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define UNALIGNED __attribute__((aligned(1), may_alias))
 
-/* A scheduling barrier: the vector is computed here, and not where it is first needed. With
- * csrc/flags-*.txt, this keeps AArch64's instructions close to the order written. gcc must also be
- * told that the value changes, or it copies accumulators. */
-#if !defined(__aarch64__)
-#define PIN(v) (void)0
-#elif defined(__clang__)
-#define PIN(v) __asm__ volatile("" : : "w"(v))
-#else
-#define PIN(v) __asm__ volatile("" : "+w"(v))
-#endif
-#define IN_ORDER(value)                 \
-    ({                                  \
-        __auto_type computed = (value); \
-        PIN(computed);                  \
-        computed;                       \
+/* None of these changes a value. With csrc/flags-*.txt, they keep AArch64's instructions close to
+ * what is written:
+ *
+ * IN_ORDER is a scheduling barrier: the vector is computed here, and not where it is first needed.
+ * gcc must also be told that the value changes, or it copies accumulators.
+ * OPAQUE_COPY is a copy of a vector that is neither folded, shared, nor made anew in a loop.
+ * OPAQUE gives a pointer a register of its own. The compiler would else address all rows from one
+ * base, and spend instructions or registers on the offsets. */
+#ifdef __aarch64__
+#define AFTER_ASM(value, ...)               \
+    ({                                      \
+        __auto_type held = (value);         \
+        __asm__ volatile("" : __VA_ARGS__); \
+        held;                               \
     })
-
-/* A copy of a NEON vector that the optimiser can neither fold, share, nor make anew in a loop. */
-#define OPAQUE_COPY(value)                 \
-    ({                                     \
-        __auto_type copy = (value);        \
-        __asm__ volatile("" : "+w"(copy)); \
-        copy;                              \
-    })
-
-/* Hides where a pointer came from, so that it keeps a register of its own. The compiler would else
- * address all rows from one base, and spend instructions or registers on the offsets. */
+#define OPAQUE_COPY(value) AFTER_ASM(value, "+w"(held))
 #define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+#else
+#define OPAQUE_COPY(value) (value)
+#define OPAQUE(pointer) (void)0
+#endif
+#if defined(__aarch64__) && defined(__clang__)
+#define IN_ORDER(value) AFTER_ASM(value, : "w"(held))
+#else
+#define IN_ORDER OPAQUE_COPY
+#endif

@@ -1,7 +1,5 @@
 /* The microkernel that needs no statistics. With ADDS it writes total = x + residual. Without, it
- * writes x to y: converted, activated or gated.
- *
- * A backend that defines HAS_FLOAT16_ADD gives add_float16_step(x, residual, total). */
+ * writes x to y: converted, activated or gated. */
 #pragma once
 
 struct operands {
@@ -9,7 +7,7 @@ struct operands {
 };
 
 INLINE void map_step(size_t column, size_t width, unsigned flags, const struct operands *at) {
-#ifdef HAS_FLOAT16_ADD
+#ifdef HAS_FHM_BF16
     if (flags == (ELEMENTWISE | ADDS | ALIKE) && at->x.type == FLOAT16 && width == STEP)
         return add_float16_step(at->x.data + 2 * column, at->other.data + 2 * column,
                                 at->result.data + 2 * column);
@@ -52,5 +50,5 @@ MICROKERNEL(map_elements) {
         if (has_other) own.other.data = row_at(&at.other, row);
         IN_STEPS(length, map_step, flags, &own);
     }
-    (void)statistics;
+    (void)statistics, (void)together;
 }

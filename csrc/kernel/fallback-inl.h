@@ -16,54 +16,55 @@ struct fallback {
 };
 
 #define EACH_ROW_VECTOR(row, fallback) \
-    for (size_t row = 0, rows = (fallback)->tile->rows; row < rows; row += ROW_LANES)
+    for (size_t row = 0, rows = (fallback)->tile->rows; row < rows; row += LANES)
 
 INLINE bool is_accurate(struct statistics s, size_t row) {
-    real_bits mask;
-    memcpy(&mask, statistic(s, ACCURATE) + row, sizeof mask);
-    return mask;
+    real_bits bits;
+    memcpy(&bits, statistic(s, ACCURATE) + row, sizeof bits);
+    return bits;
+}
+
+INLINE bool accept(const struct tile *tile, size_t row, struct statistics s, real rstd, real mean,
+                   real spread, real inv_std) {
+    statistic(s, RSTD)[row] = rstd;
+    memset(statistic(s, ACCURATE) + row, 0xff, sizeof(real));
+    report_row(tile, row, mean, spread, inv_std);
+    return true;
 }
 
 /* Rows of layer norm whose sums are both 0. They may hold values too small to square, but their
  * centre is their mean, and an ordinary eps is all of their divisor. */
-INLINE row_mask have_zero_sums(struct statistics s, real eps) {
-    if (!(eps >= TINY && eps <= VAST)) return (row_mask){0};
-    return (get(s, SUM) == 0) & (get(s, SQUARES) == 0);
+INLINE mask have_zero_sums(struct statistics s, real eps) {
+    if (!(eps >= TINY && eps <= VAST)) return (mask){0};
+    return (LANES_OF(s, SUM) == 0) & (LANES_OF(s, SQUARES) == 0);
 }
 
 /* ---- Stage 1. Like the next, it returns whether every row is now accurate. ---- */
 
 INLINE bool accept_zero_rows(const struct fallback *fallback) {
     const struct tile *tile = fallback->tile;
+    struct statistics s = fallback->statistics;
     enum statistic sum = size_sum(tile->operation);
-    row_mask all = ~(row_mask){0}, suspects = {0};
+    mask all = ~(mask){0}, ruled_out = all;
     EACH_ROW_VECTOR(row, fallback) {
-        struct statistics own = from_row(fallback->statistics, row);
-        row_mask accurate = (row_mask)get(own, ACCURATE);
+        struct statistics own = from_row(s, row);
+        mask accurate = (mask)LANES_OF(own, ACCURATE);
         if (tile->operation == LAYER_NORM) accurate |= have_zero_sums(own, (real)tile->eps);
-        set(own, ACCURATE, (row_vec)accurate);
-        set(own, ABSMAX, get(own, sum));
-        set(own, SHIFT, (row_vec){0});
-        suspects |= ~accurate & (get(own, sum) == 0);
+        LANES_OF(own, ACCURATE) = (vec)accurate;
+        LANES_OF(own, ABSMAX) = LANES_OF(own, sum);
+        LANES_OF(own, SHIFT) = splat(0);
+        ruled_out &= accurate | (LANES_OF(own, sum) != 0);
         all &= accurate;
     }
-    if (!any_row(suspects)) return all_rows(all);
+    if (all_lanes(ruled_out)) return all_lanes(all);
 
-    /* Squares may have underflowed. */
-    if (sum == SQUARES) fallback->sum_again(fallback, TAKES_ABSMAX | ZERO_TEST);
-    all = ~(row_mask){0};
-    EACH_ROW_VECTOR(row, fallback) {
-        struct statistics own = from_row(fallback->statistics, row);
-        row_vec zeros = {0};
-        row_mask accurate = (row_mask)get(own, ACCURATE),
-                 flat = ~accurate & (get(own, ABSMAX) == 0);
-        set(own, RSTD, choose(flat, zeros, get(own, RSTD)));
-        set(own, ACCURATE, (row_vec)(accurate | flat));
-        if (tile->inv_std.data)
-            report_lanes(tile, row, flat, zeros, zeros, in_all_rows(inv_std_when_flat(tile)));
-        all &= accurate | flat;
-    }
-    return all_rows(all);
+    if (sum == SQUARES) fallback->sum_again(fallback, TAKES_ABSMAX); /* they may have underflowed */
+    bool done = true;
+    real inv_std = inv_std_when_flat(tile);
+    for (size_t row = 0; row < tile->rows; row++)
+        if (!is_accurate(s, row))
+            done &= statistic(s, ABSMAX)[row] == 0 && accept(tile, row, s, 0, 0, 0, inv_std);
+    return done;
 }
 
 /* ---- Stage 2 ---- */
@@ -82,33 +83,30 @@ INLINE void centre_constant_rows(const struct tile *tile, struct statistics s) {
 NOINLINE bool recentre(const struct fallback *fallback, unsigned *flags) {
     const struct tile *tile = fallback->tile;
     real per_element = 1 / (real)tile->length, eps = (real)tile->eps;
-    row_mask all = ~(row_mask){0}, any_far = {0};
+    mask all = ~(mask){0}, any_far = {0};
     fallback->sum_again(fallback, MOMENTS | CENTRED);
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(fallback->statistics, row);
-        row_mask open = ~(row_mask)get(own, ACCURATE);
-        if (!any_row(open)) continue;
+        mask open = ~(mask)LANES_OF(own, ACCURATE);
+        if (all_lanes(~open)) continue;
         struct checked checked = check_moments(own, per_element, eps);
-        row_vec centre = get(own, CENTRE), shift = checked.mean;
+        vec centre = LANES_OF(own, CENTRE), shift = checked.mean;
         checked.mean += centre;
-        row_mask passed = open & (checked.accurate | have_zero_sums(own, eps));
+        mask passed = open & (checked.accurate | have_zero_sums(own, eps));
 
         /* A mean that is rounded to a real is off by up to half an ulp. That is little enough
          * within 4 std of 0. Further out it is subtracted in two terms. */
-        row_mask far = passed & (checked.mean * checked.mean > 16 * checked.spread) & (shift != 0);
-        set(own, CENTRE, choose(open & ~far, checked.mean, centre));
-        set(own, SHIFT, choose(far, shift, get(own, SHIFT)));
-        set(own, RSTD, choose(open, checked.rstd, get(own, RSTD)));
-        set(own, ACCURATE, (row_vec)(~open | passed));
-        if (wants_statistics(tile) && all_rows(open))
-            report_rows(tile, row, checked);
-        else if (wants_statistics(tile))
-            report_lanes(tile, row, open, checked.mean, checked.spread, checked.rstd);
+        mask far = passed & (checked.mean * checked.mean > 16 * checked.spread) & (shift != 0);
+        LANES_OF(own, CENTRE) = choose(open & ~far, checked.mean, centre);
+        LANES_OF(own, SHIFT) = choose(far, shift, LANES_OF(own, SHIFT));
+        LANES_OF(own, RSTD) = choose(open, checked.rstd, LANES_OF(own, RSTD));
+        LANES_OF(own, ACCURATE) = (vec)(~open | passed);
+        if (wants_statistics(tile)) report_rows(tile, row, open, checked);
         all &= ~open | passed;
         any_far |= far;
     }
-    if (any_row(any_far)) *flags |= SHIFTED;
-    return all_rows(all);
+    if (!all_lanes(~any_far)) *flags |= SHIFTED;
+    return all_lanes(all);
 }
 
 /* ---- Stage 3 ---- */
@@ -122,7 +120,8 @@ INLINE real scale_for(double size) {
 }
 
 /* Checks one row by all three sums. Either accepts it, or moves its scale or its centre. */
-NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics own, size_t attempt) {
+NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, size_t attempt) {
+    struct statistics own = from_row(s, row);
     enum operation operation = tile->operation;
     bool lp = operation != LAYER_NORM && operation != RMS_NORM;
     real *centre = statistic(own, CENTRE);
@@ -159,11 +158,8 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics own,
         inv_std = rstd * scale;
     }
     *statistic(own, SHIFT) = (real)shift;
-    *statistic(own, RSTD) = (real)rstd;
-    memset(statistic(own, ACCURATE), 0xff, sizeof(real));
-    report_row(tile, row, (real)((*centre + shift) / scale),
-               (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
-    return true;
+    return accept(tile, row, s, (real)rstd, (real)((*centre + shift) / scale),
+                  (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
 }
 
 NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
@@ -178,7 +174,7 @@ NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
         fallback->sum_again(fallback, sums | SCALED | CENTRED);
         done = true;
         for (size_t row = 0; row < tile->rows; row++)
-            done &= is_accurate(s, row) || refine(tile, row, from_row(s, row), attempt);
+            done &= is_accurate(s, row) || refine(tile, row, s, attempt);
     }
     for (size_t row = 0; row < tile->rows; row++) {
         if (statistic(s, SCALE)[row] != 1) flags |= SCALED;

@@ -4,19 +4,19 @@
 #pragma once
 
 // clang-format off
-#include "kernel/vector-inl.h"              /* loads and stores of any type */
-#include "kernel/statistics-inl.h"          /* what is known of a row, and the accuracy check */
-#include "kernel/fallback-inl.h"            /* the rows that fail it */
+#include "kernel/vector-inl.h"      /* loads and stores of any type */
+#include "kernel/statistics-inl.h"  /* what is known of a row, and the accuracy check */
+#include "kernel/fallback-inl.h"    /* the rows that fail it */
 
-#include "kernel/arithmetic-inl.h"          /* the formulas, in registers */
+#include "kernel/microtile-inl.h"   /* what the loops have in registers */
+#include "kernel/sum-inl.h"         /* the loops */
+#include "kernel/apply-inl.h"
 #include "kernel/activation-inl.h"
-#include "kernel/row_microkernels-inl.h"    /* the loops */
-#include "kernel/column_microkernels-inl.h"
 #include "kernel/elementwise-inl.h"
-#include "kernel/variants-inl.h"            /* their specialised copies */
+#include "kernel/variants-inl.h"    /* their specialised copies */
 
-#include "kernel/apply-inl.h"               /* from statistics to y */
-#include "kernel/rows-inl.h"                /* the three algorithms */
+#include "kernel/stages-inl.h"      /* from statistics to y */
+#include "kernel/rows-inl.h"        /* the three algorithms */
 #include "kernel/short_rows-inl.h"
 #include "kernel/columns-inl.h"
 // clang-format on

@@ -1,7 +1,7 @@
-/* The compute type, `real`, and one element of any type at any address, in portable C.
+/* The compute type, `real`, a vector of it, and one element of any type at any address.
  *
- * A backend may first define REAL_IS_DOUBLE; LEAN as true, to be smaller at some cost in speed;
- * and FROM_FLOAT16 and TO_FLOAT16, if it has instructions for those. */
+ * A backend may first define REAL_IS_DOUBLE; VECTOR_BYTES; LEAN as true, to be smaller at some cost
+ * in speed; and FROM_FLOAT16 and TO_FLOAT16, if it has instructions for those. */
 #pragma once
 
 #include <assert.h>
@@ -12,6 +12,9 @@
 
 #ifndef LEAN
 #define LEAN false
+#endif
+#ifndef VECTOR_BYTES
+#define VECTOR_BYTES 16
 #endif
 
 /* A mean square between TINY and VAST has lost nothing to underflow or overflow.
@@ -32,18 +35,19 @@ typedef int32_t real_bits;
 #define MAX_SCALE 0x1p126f
 #endif
 
-/* One statistic of several rows, a row to a lane, so that they share a square root and a divide. */
-typedef real row_vec __attribute__((vector_size(16)));
-typedef real_bits row_mask __attribute__((vector_size(16)));
-enum { ROW_LANES = sizeof(row_vec) / sizeof(real) };
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef vec unaligned_vec UNALIGNED;
+typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
+enum { LANES = VECTOR_BYTES / sizeof(real) };
 
-INLINE row_vec choose(row_mask first, row_vec a, row_vec b) {
-    return (row_vec)((first & (row_mask)a) | (~first & (row_mask)b));
+INLINE vec splat(real value) { return value - (vec){0}; }
+INLINE vec choose(mask first, vec a, vec b) {
+    return (vec)((first & (mask)a) | (~first & (mask)b));
 }
 
 /* For an instruction set with no vector square root. Left as a loop, it would go through memory. */
-INLINE row_vec square_roots_lane_by_lane(row_vec v) {
-    UNROLL(lane, ROW_LANES) v[lane] = (real)__builtin_sqrt(v[lane]);
+INLINE vec square_roots_lane_by_lane(vec v) {
+    UNROLL(lane, LANES) v[lane] = (real)__builtin_sqrt(v[lane]);
     return v;
 }
 
@@ -131,23 +135,4 @@ INLINE void write_element(enum dtype type, char *to, real value) {
         *(unaligned_half *)to = to_float16(round_to_odd(value));
     else
         *(unaligned_half *)to = to_bfloat16(round_to_odd(value));
-}
-
-/* The greater of two magnitudes. Their bits are in the same order, with NaN above all. */
-INLINE real greater_magnitude(real a, real b) {
-    return BIT_CAST(real_bits, real, a) > BIT_CAST(real_bits, real, b) ? a : b;
-}
-
-/* A row's parameter number `index`, or what stands for a missing one. Adding -0 changes no bit. */
-INLINE real weight_at(const struct tile *tile, size_t row, size_t index) {
-    return tile->weight.data ? ((const unaligned_real *)row_at(&tile->weight, row))[index] : 1;
-}
-
-INLINE real bias_at(const struct tile *tile, size_t row, size_t index) {
-    return tile->bias.data ? ((const unaligned_real *)row_at(&tile->bias, row))[index] : -(real)0;
-}
-
-/* Rows of reals, one after the other in a buffer. */
-INLINE struct array in_buffer(real *buffer, size_t length) {
-    return (struct array){(char *)buffer, REAL, (ptrdiff_t)(length * sizeof(real))};
 }

@@ -23,28 +23,32 @@ struct long_row {
     real sums[MAX_SEGMENTS][STATISTICS_OF_ROW];
 };
 
+/* Apply takes the row's parts as rows. If those are many, a task has some of them whole. */
 NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
     struct long_row *row = context;
-    size_t all = row->tile->length, length = divide_up(all, count_segments(all) * BLOCK) * BLOCK;
-    size_t from = segment * length, to = smaller(from + length, all);
-    struct tile part;
-    slice_columns(&part, row->tile, from, to - from);
+    struct tile whole = *row->tile, part;
+    size_t segments = count_segments(whole.length), all = whole.parts;
+    if (row->flags & APPLIES) split_row(&whole);
+    if (whole.rows >= segments) {
+        size_t first = segment * all / segments;
+        slice_rows(&part, &whole, first, (segment + 1) * all / segments - first);
+    } else {
+        size_t length = divide_up(whole.length, segments * STEP) * STEP, from = segment * length;
+        slice_columns(&part, &whole, from, smaller(length, whole.length - from));
+    }
     /* The microkernels prefetch a stride ahead, and what comes next here is more of this row. */
-    part.x.stride = part.y.stride = part.residual.stride = 4096;
+    if (part.rows == 1) part.x.stride = part.y.stride = part.residual.stride = 4096;
 
     if (row->flags & ELEMENTWISE) {
         run_add(&part);
     } else if (row->flags & APPLIES) {
-        if (part.parts > 1)
-            apply_row_by_row(row->flags, row->tile, row->statistics, from, to);
-        else
-            apply_tile(row->flags, &part, row->statistics);
+        apply_split_row(row->flags, &part, row->statistics);
         finish_streaming(&part);
     } else {
-        real *own = row->sums[segment];
-        if (row->flags & SCALED) own[SCALE] = *statistic(row->statistics, SCALE);
-        if (row->flags & CENTRED) own[CENTRE] = *statistic(row->statistics, CENTRE);
-        run_sums(row->flags, &part, (struct statistics){own, 1});
+        unsigned flags = row->flags;
+        EACH_STATISTIC(term, SCALE, CENTRE)
+            row->sums[segment][term] = *statistic(row->statistics, term);
+        run_sums(flags, &part, (struct statistics){row->sums[segment], 1});
     }
     (void)worker;
 }
@@ -54,12 +58,8 @@ NOINLINE void run_segments(unsigned flags, const struct tile *tile, struct stati
     size_t segments = count_segments(tile->length);
     assert(tile->rows == 1);
     parallel_for(tile->team, run_segment, &row, segments);
-    for (enum statistic s = SUM; s < SUMS; s++) {
-        real compensation = 0;
-        for (size_t i = 1; i < segments; i++)
-            add_partial(s, &row.sums[0][s], &compensation, row.sums[i][s]);
-        if (flags & 1 << s) *statistic(statistics, s) = row.sums[0][s];
-    }
+    EACH_STATISTIC(sum, SUM, ABSMAX)
+        *statistic(statistics, sum) = total_of(sum, &row.sums[0][sum], segments, STATISTICS_OF_ROW);
 }
 
 /* ---- One batch ---- */
@@ -74,10 +74,8 @@ INLINE void apply_batch(unsigned flags, const struct tile *batch, struct statist
         run_segments(flags, batch, s);
     else if (batch->parts <= 1)
         apply_tile(flags, batch, s);
-    else if (batch->parts < batch->rows)
-        apply_part_by_part(flags, batch, s);
     else
-        apply_row_by_row(flags, batch, s, 0, batch->length);
+        apply_parts(flags, batch, s);
 }
 
 /* Sums each run of rows that are not accurate. */
@@ -100,7 +98,7 @@ INLINE bool is_padding(const struct tile *batch, struct statistics s) {
     step first;
     load(batch->x.type, batch->x.data, 0, LANES, first);
     if (sum_lanes(absolute(first[0])) != 0) return false;
-    sum_batch(TAKES_ABSMAX | ZERO_TEST, batch, s);
+    sum_batch(TAKES_ABSMAX, batch, s);
     for (size_t row = 0; row < batch->rows; row++)
         if (statistic(s, ABSMAX)[row] != 0) return false;
     for (size_t row = 0; row < batch->rows; row++) {
@@ -114,9 +112,9 @@ INLINE bool is_padding(const struct tile *batch, struct statistics s) {
 NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS], per_element = 1 / (real)batch->length;
     struct statistics s = {*room, BATCH_ROWS};
-    if (batch->rows % ROW_LANES)
+    if (batch->rows % LANES)
         UNROLL(sum, SUMS)
-            set(from_row(s, batch->rows / ROW_LANES * ROW_LANES), sum, in_all_rows(padding(sum)));
+            LANES_OF(from_row(s, batch->rows / LANES * LANES), sum) = splat(padding(sum));
     unsigned flags = 0;
     if (batch->operation != L2_NORM || !is_padding(batch, s)) {
         sum_batch(first_sums(batch->operation) | how, batch, s);
@@ -134,7 +132,7 @@ enum { KEPT_ELEMENTS = 4096 };
 INLINE bool keeps_x(const struct tile *batch) {
     return KEEPS_FLOAT16 && batch->x.type == FLOAT16 &&
            batch->rows * batch->length <= KEPT_ELEMENTS &&
-           (batch->y.type != FLOAT16 || !HAS_NEWER(FLOAT16));
+           (batch->y.type != FLOAT16 || !HAS_EXTENSION(FLOAT16));
 }
 
 NOINLINE void keep_and_normalize(struct tile *batch) {

@@ -3,145 +3,253 @@
  *
  * Layer norm subtracts a row's first element, and then the mean of what is left. No element of so
  * short a row is more than 4 std from the mean, so that holds for any mean, and is exact for a
- * constant row.
- *
- * A backend that defines HAS_SHORT_ROWS gives short_rows, for rows
- * of LANES to SHORT_ROW elements. It works as tiny_rows does. */
+ * constant row. */
 #pragma once
 
-/* ---- Rows under one vector, a lane to a row ---- */
+/* A set is LANES rows, whose statistics share a register. Its work is one long chain of dependent
+ * instructions, so two sets go side by side where the registers hold them.
+ *
+ * A row under one vector is `transposed`: a vector holds one column of a set. A longer one is some
+ * vectors, which takes instructions by lane. Its last vector ends where the row does, so it may
+ * repeat some lanes of the one before. Those are cleared, to count once, and it is stored first. */
+struct shape {
+    size_t sets, vectors;
+    bool transposed;
+};
 
-enum { TINY_ROW = (LANES > 4 ? LANES : 4) - 1 };
+enum {
+    TRANSPOSED_ROW = (LANES > 4 ? LANES : 4) - 1,
+    IN_REGISTERS = ROWS_TOGETHER > 1 ? SHORT_ROW : TRANSPOSED_ROW,
+    MOST_SETS = 2,
+    MOST_ROWS = MOST_SETS * LANES,
+};
+typedef vec short_row[TRANSPOSED_ROW + 1]; /* or, if transposed, a whole set */
 
-#define EACH_ELEMENT(i) \
-    UNROLL(i, TINY_ROW) \
-        if (i < length)
+INLINE size_t per_set(struct shape shape) { return shape.transposed ? 1 : LANES; }
 
-INLINE void gather(const char *from, ptrdiff_t stride, size_t length, row_vec v[TINY_ROW]) {
-    UNROLL(lane, ROW_LANES)
-        EACH_ELEMENT(i) v[i][lane] = ((const unaligned_real *)(from + (ptrdiff_t)lane * stride))[i];
+#define EACH_SET(set) UNROLL(set, shape.sets)
+#define EACH_ROW(r) UNROLL(r, shape.sets * per_set(shape))
+#define EACH_OF_ROW(k)            \
+    UNROLL(k, TRANSPOSED_ROW + 1) \
+        if (k < shape.vectors)
+
+INLINE size_t offset_of(struct shape shape, size_t k, size_t length) {
+    return (k == shape.vectors - 1 ? length - LANES : k * LANES) * sizeof(real);
 }
 
-INLINE void scatter(char *to, ptrdiff_t stride, size_t length, const row_vec v[TINY_ROW]) {
-    UNROLL(lane, ROW_LANES)
-        EACH_ELEMENT(i) ((unaligned_real *)(to + (ptrdiff_t)lane * stride))[i] = v[i][lane];
-}
-
-INLINE row_vec magnitudes(row_vec v) {
-    return (row_vec)((row_mask)v & ~(row_mask)in_all_rows((real)-0.0));
-}
-
-/* Of the squares, or else of the magnitudes. */
-INLINE row_vec tiny_sum(enum statistic sum, size_t length, const row_vec d[TINY_ROW]) {
-    row_vec total = {0};
-    EACH_ELEMENT(i) {
-        row_vec term = sum == SQUARES ? d[i] * d[i] : magnitudes(d[i]);
-        total = i == 0          ? term
-                : sum == ABSMAX ? choose((row_mask)term > (row_mask)total, term, total)
-                                : total + term;
+/* Takes the cursor's next row, or if transposed its next set. */
+INLINE void load_short(struct shape shape, struct cursor *from, size_t length, short_row v) {
+    char *rows[LANES];
+    UNROLL(lane, LANES / per_set(shape)) next_rows(from, 1), rows[lane] = *from->at;
+    EACH_OF_ROW(k) {
+        vec column = {0};
+        if (shape.transposed)
+            UNROLL(lane, LANES) column[lane] = ((const unaligned_real *)rows[lane])[k];
+        v[k] = shape.transposed ? column : load_vec(REAL, *rows + offset_of(shape, k, length));
     }
-    return total;
+}
+
+INLINE void store_short(struct shape shape, struct cursor *to, size_t length, const short_row v) {
+    UNROLL(lane, LANES / per_set(shape)) {
+        next_rows(to, 1);
+        EACH_OF_ROW(k) {
+            size_t back = shape.vectors - 1 - k;
+            if (shape.transposed) ((unaligned_real *)*to->at)[k] = v[k][lane];
+            if (!shape.transposed)
+                store_vec(REAL, *to->at + offset_of(shape, back, length), v[back]);
+        }
+    }
+}
+
+/* Gives each set one sum, or with CENTRE its rows' first elements. */
+INLINE void sum_short(enum statistic sum, bool of_sizes, struct shape shape, short_row d[],
+                      vec totals[MOST_ROWS]) {
+    EACH_OF_ROW(k)
+        EACH_ROW(r) {
+            vec term = of_sizes ? absolute(d[r][k]) : d[r][k];
+            if (sum == SQUARES)
+                totals[r] = IN_ORDER(k == 0 ? term * term : multiply_add(term, term, totals[r]));
+            else if (sum != CENTRE || k == 0)
+                totals[r] = IN_ORDER(k == 0 ? term : combine(sum, totals[r], term));
+        }
+    if (!shape.transposed) across_lanes(sum, shape.sets * LANES, totals);
+}
+
+/* `counted` is 1 in the last vector's lanes that count, and else 0. */
+INLINE void subtract_short(struct shape shape, vec counted, const vec by_set[], short_row d[]) {
+    EACH_OF_ROW(k)
+        EACH_ROW(r)
+            d[r][k] = shape.transposed
+                          ? d[r][k] - by_set[r]
+                          : minus_lane(d[r][k], k == shape.vectors - 1 ? counted : splat(1),
+                                       by_set[r / LANES], r % LANES);
 }
 
 /* Leaves the deviations in d. */
-INLINE struct checked check_tiny(enum operation operation, size_t length, row_vec d[TINY_ROW],
-                                 real per_element, real eps) {
+INLINE void check_short(enum operation operation, struct shape shape, vec counted, short_row d[],
+                        real per_element, real eps, struct checked checked[]) {
+    vec first[MOST_ROWS] = {0}, shift[MOST_ROWS] = {0}, size[MOST_ROWS] = {0};
     if (operation != LAYER_NORM) {
-        row_vec sum = operation == L1_NORM    ? tiny_sum(SUM, length, d)
-                      : operation == MAX_NORM ? tiny_sum(ABSMAX, length, d)
-                                              : tiny_sum(SQUARES, length, d);
-        return check_size(operation, sum, per_element, eps);
+        UNROLL(sum, SUMS)
+            if (sum == size_sum(operation)) sum_short(sum, sum != SQUARES, shape, d, size);
+        EACH_SET(set) checked[set] = check_size(operation, size[set], per_element, eps);
+        return;
     }
-    row_vec first = d[0], shift = {0};
-    EACH_ELEMENT(i) shift += d[i] -= first;
-    shift *= per_element;
-    EACH_ELEMENT(i) d[i] -= shift;
-    return check_variance(first + shift, tiny_sum(SQUARES, length, d) * per_element,
-                          in_all_rows(TINY), eps);
+    sum_short(CENTRE, false, shape, d, first);
+    subtract_short(shape, counted, first, d);
+    sum_short(SUM, false, shape, d, shift);
+    EACH_SET(set) shift[set] = IN_ORDER(shift[set] * per_element);
+    subtract_short(shape, counted, shift, d);
+    sum_short(SQUARES, false, shape, d, size);
+    EACH_SET(set) size[set] = IN_ORDER(size[set] * per_element);
+    EACH_SET(set)
+        checked[set] = check_variance(first[set] + shift[set], size[set], splat(TINY), eps);
 }
 
-INLINE size_t tiny_rows_as(enum operation operation, size_t length, const struct tile *given,
-                           size_t first, size_t rows) {
-    struct tile tile = lanes_view(given, rows);
-    size_t together = rows < ROW_LANES ? 1 : ROW_LANES, done = 0;
-    real per_element = 1 / (real)length, eps = (real)tile.eps, inv_std = inv_std_when_flat(&tile);
-    bool own_parameters = !shares_parameters(&tile);
-    row_vec weight[TINY_ROW], bias[TINY_ROW], d[TINY_ROW] = {0};
-    UNROLL(i, TINY_ROW) {
-        weight[i] = in_all_rows(i < length ? weight_at(given, first, i) : 0);
-        bias[i] = in_all_rows(i < length ? bias_at(given, first, i) : 0);
+/* Returns whether all rows are accurate now. */
+INLINE bool accept_flat(struct shape shape, short_row d[], real inv_std, struct checked checked[],
+                        vec rstd[]) {
+    vec absmax[MOST_ROWS] = {0};
+    mask accurate = ~(mask){0};
+    sum_short(ABSMAX, true, shape, d, absmax);
+    EACH_SET(set) {
+        mask flat = (absmax[set] == 0) & ~checked[set].accurate;
+        rstd[set] = choose(flat, splat(0), rstd[set]);
+        checked[set].rstd = choose(flat, splat(inv_std), checked[set].rstd);
+        accurate &= checked[set].accurate | flat;
     }
-    const char *x = row_at(&given->x, first);
-    char *y = row_at(&given->y, first);
-    for (rows = together == 1 ? 1 : rows; done + together <= rows; done += together) {
-        size_t row = first + done;
-        gather(x, tile.x.stride, length, d);
-        struct checked checked = check_tiny(operation, length, d, per_element, eps);
-        row_vec rstd = checked.rstd;
-        if (UNLIKELY(!all_rows(checked.accurate)) &&
-            !accept_flat_rows(&checked, &rstd, tiny_sum(SUM, length, d) == 0, inv_std))
+    return all_lanes(accurate);
+}
+
+/* fmla overwrites its addend, so each row needs a copy of the bias. A set's are made first. */
+INLINE void weigh_set(struct shape shape, const short_row weight, const vec *bias, short_row d[]) {
+    EACH_OF_ROW(k) {
+        vec y[LANES];
+        if (bias)
+            UNROLL(r, per_set(shape)) y[r] = OPAQUE_COPY(bias[k]);
+        UNROLL(r, per_set(shape))
+            d[r][k] = IN_ORDER(bias ? multiply_add(d[r][k], weight[k], y[r]) : d[r][k] * weight[k]);
+    }
+}
+
+/* Normalises up to `rows` rows of reals from row `first` on, and returns how many it did. It stops
+ * short of a row that is not accurate, and may stop a few rows before that or before the end.
+ * With fewer than a set it takes one. That fills all lanes, to have the bits it has among others.
+ */
+INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, struct shape shape,
+                            const struct tile *given, size_t first, size_t rows) {
+    const struct tile tile = *given; /* a copy that no store can alias */
+    bool alone = shape.sets == 1 && rows < LANES;
+    size_t together = alone ? 1 : shape.sets * LANES, length = tile.length, done = 0;
+    size_t last = shape.vectors - 1;
+    real per_element = 1 / (real)length, eps = (real)tile.eps, inv_std = inv_std_when_flat(&tile);
+    vec counted = shape.transposed ? splat(1) : last_lanes(length - last * LANES);
+    struct cursor x = cursor_at(&tile.x, first, 0), y = cursor_at(&tile.y, first, 0), own[2];
+    if (alone) x.stride = y.stride = 0;
+    short_row parameters[2];
+    UNROLL(p, 2) {
+        const struct array *parameter = p ? &tile.bias : &tile.weight;
+        UNROLL(k, TRANSPOSED_ROW + 1) parameters[p][k] = splat(p ? -0.0f : 1);
+        own[p] = (struct cursor){0};
+        if (parameter->data) own[p] = cursor_at(parameter, first, 0);
+        if (alone || shared) own[p].stride = 0;
+        if (parameter->data && !own[p].stride) load_short(shape, &own[p], length, parameters[p]);
+    }
+
+    for (rows = alone ? 1 : rows; done + together <= rows; done += together) {
+        short_row d[MOST_ROWS] = {0};
+        EACH_ROW(r) load_short(shape, &x, length, d[r]);
+        if (!shape.transposed && last && UNLIKELY(length % LANES))
+            EACH_ROW(r) d[r][last] = IN_ORDER(choose(counted != 0, d[r][last], splat(0)));
+
+        struct checked checked[MOST_SETS];
+        vec rstd[MOST_SETS];
+        check_short(operation, shape, counted, d, per_element, eps, checked);
+        EACH_SET(set) rstd[set] = IN_ORDER(checked[set].rstd); /* the test runs meanwhile */
+        if (UNLIKELY(!all_lanes(checked[0].accurate & checked[shape.sets - 1].accurate)) &&
+            !accept_flat(shape, d, inv_std, checked, rstd))
             break;
-        report_short_rows(&tile, row, together, checked);
-        if (own_parameters && tile.weight.data)
-            gather(row_at(&given->weight, row), tile.weight.stride, length, weight);
-        if (own_parameters && tile.bias.data)
-            gather(row_at(&given->bias, row), tile.bias.stride, length, bias);
-        EACH_ELEMENT(i) d[i] = d[i] * rstd * weight[i] + bias[i];
-        scatter(y, tile.y.stride, length, d);
-        x += ROW_LANES * tile.x.stride, y += ROW_LANES * tile.y.stride;
+        EACH_SET(set) {
+            struct checked c = checked[set];
+            if (UNLIKELY(alone))
+                report_row(&tile, first, c.mean[0], c.spread[0], c.rstd[0]);
+            else
+                report(&tile, first + done + set * LANES, LANES, &c.mean, &c.spread, &c.rstd);
+        }
+
+        EACH_OF_ROW(k)
+            EACH_ROW(r)
+                d[r][k] = shape.transposed ? d[r][k] * rstd[r]
+                                           : times_lane(d[r][k], rstd[r / LANES], r % LANES);
+        if (shared)
+            EACH_SET(set)
+                weigh_set(shape, parameters[0], biased ? parameters[1] : NULL,
+                          d + set * per_set(shape));
+        else
+            EACH_ROW(r) {
+                UNROLL(p, 2)
+                    if (own[p].stride) load_short(shape, &own[p], length, parameters[p]);
+                EACH_OF_ROW(k) d[r][k] = multiply_add(d[r][k], parameters[0][k], parameters[1][k]);
+            }
+        EACH_ROW(r) store_short(shape, &y, length, d[r]);
     }
     return done;
 }
 
-INLINE size_t tiny_rows_of(size_t length, const struct tile *tile, size_t first, size_t rows) {
-    if (tile->operation == LAYER_NORM) return tiny_rows_as(LAYER_NORM, length, tile, first, rows);
-    return tiny_rows_as(tile->operation, length, tile, first, rows);
+INLINE size_t short_rows_of(size_t vectors, bool transposed, const struct tile *tile, size_t first,
+                            size_t rows) {
+    enum operation operation = tile->operation;
+    struct shape one = {1, vectors, transposed}, two = {2, vectors, transposed};
+    bool shared = shares_parameters(tile), pairs = !transposed && vectors <= 2 && rows >= MOST_ROWS;
+    if (shared && operation == LAYER_NORM)
+        return pairs ? short_rows_as(LAYER_NORM, true, true, two, tile, first, rows)
+                     : short_rows_as(LAYER_NORM, true, true, one, tile, first, rows);
+    if (shared && !tile->bias.data && !transposed)
+        return pairs && operation == RMS_NORM
+                   ? short_rows_as(RMS_NORM, true, false, two, tile, first, rows)
+                   : short_rows_as(operation, true, false, one, tile, first, rows);
+    return short_rows_as(operation, false, true, one, tile, first, rows);
 }
 
-/* Normalises up to `rows` rows of reals from row `first` on, and returns how many it did. It stops
- * short of a row that is not accurate, and may stop a few rows before that or before the end. */
-NOINLINE size_t tiny_rows(const struct tile *tile, size_t first, size_t rows) {
-    switch (tile->length) {
-    case 1: return tiny_rows_of(1, tile, first, rows);
-    case 2: return tiny_rows_of(2, tile, first, rows);
-    case 3: return tiny_rows_of(3, tile, first, rows);
-    default:
-        return TINY_ROW > 3 ? tiny_rows_as(tile->operation, tile->length, tile, first, rows) : 0;
+NOINLINE size_t short_rows(const struct tile *tile, size_t first, size_t rows) {
+    size_t length = tile->length;
+    if (length == 1) return short_rows_of(1, true, tile, first, rows);
+    if (length == 2) return short_rows_of(2, true, tile, first, rows);
+    if (length == 3) return short_rows_of(3, true, tile, first, rows);
+    if (IN_REGISTERS == 3) __builtin_unreachable();
+    if (IN_REGISTERS == TRANSPOSED_ROW) return short_rows_of(length, true, tile, first, rows);
+    switch (divide_up(length, LANES)) {
+    case 1: return short_rows_of(1, false, tile, first, rows);
+    case 2: return short_rows_of(2, false, tile, first, rows);
+    case 3: return short_rows_of(3, false, tile, first, rows);
+    default: return short_rows_of(4, false, tile, first, rows);
     }
 }
 
 /* ---- Any tile of short rows ---- */
-
-#ifdef HAS_SHORT_ROWS
-enum { IN_REGISTERS = SHORT_ROW };
-#else
-enum { IN_REGISTERS = TINY_ROW };
-#define short_rows tiny_rows
-#endif
 
 NOINLINE void rescale_short_row(const struct tile *tile, size_t row) {
     real room[STATISTICS_OF_ROW] = {0};
     struct statistics s = {room, 1};
     struct tile alone;
     slice_rows(&alone, tile, row, 1);
-    unsigned flags = rescale_rows(&(struct fallback){&alone, s, sum_rows_again, NULL});
-    general_apply_each_row(apply_flags(&alone, flags), REAL, REAL, &alone, s);
+    rescale_rows(&(struct fallback){&alone, s, sum_rows_again, NULL});
+    run_apply(apply_flags(&alone, SCALED | FAR), &alone, s);
 }
 
 NOINLINE void normalize_short_reals(const struct tile *tile) {
-    __auto_type kernel = tile->length <= TINY_ROW ? tiny_rows : short_rows;
     assert(!tile->uniform && tile->x.type == REAL && tile->y.type == REAL);
     for (size_t row = 0, done; row < tile->rows; row += done) {
-        if ((done = kernel(tile, row, tile->rows - row))) continue;
-        for (; done < smaller(tile->rows - row, 2 * ROW_LANES); done++)
-            if (!kernel(tile, row + done, 1)) rescale_short_row(tile, row + done);
+        if ((done = short_rows(tile, row, tile->rows - row))) continue;
+        for (; done < smaller(tile->rows - row, MOST_ROWS); done++)
+            if (!short_rows(tile, row + done, 1)) rescale_short_row(tile, row + done);
     }
 }
 
 /* Other types go through a buffer, so that they meet the same arithmetic. */
 NOINLINE void normalize_short_in_stages(const struct tile *tile) {
     real buffer[BUFFERED];
-    size_t most = BUFFERED / tile->length / (2 * ROW_LANES) * (2 * ROW_LANES);
+    size_t most = BUFFERED / tile->length / MOST_ROWS * MOST_ROWS;
     bool maps = tile->y.type != REAL || has_epilogue(tile);
     for (size_t first = 0; first < tile->rows; first += most) {
         struct tile part;

@@ -1,13 +1,10 @@
 /* Row statistics: where they are kept, how sums become them, and the check of their accuracy.
+ * A vector holds one statistic of LANES rows, so that those share a square root and a divide.
  *
  * variance = mean(d^2) - mean(d)^2, for deviations d from any centre. If mean(d)^2 <= variance, the
  * subtraction at most doubles the error of the sums. So a row is summed around 0 first, and goes to
- * fallback-inl.h only if that check fails.
- *
- * Needs the primitive square_roots(row_vec). */
+ * fallback-inl.h only if that check fails. */
 #pragma once
-
-#include "kernel/real-inl.h"
 
 /* A sum microkernel takes the first three from a row's deviations, d = x * scale - centre.
  * An apply microkernel writes y = (d - shift) * rstd * weight + bias. */
@@ -22,63 +19,42 @@ enum statistic {
     RSTD,     /* in the Lp norms, 1 / norm */
     ACCURATE, /* a mask: the four above are final */
     STATISTICS_OF_ROW,
-    COMPENSATION =
-        STATISTICS_OF_ROW, /* in columns: what rounding has taken from SUM, and from SQUARES */
-    STATISTICS_OF_LANE = COMPENSATION + 2,
 };
-
-/* One array for each statistic, with a value for each row. */
-struct statistics {
-    real *first;
-    size_t pitch;
-};
-
-INLINE real *statistic(struct statistics s, size_t which) { return s.first + which * s.pitch; }
-
-INLINE struct statistics from_row(struct statistics s, size_t row) {
-    return (struct statistics){s.first + row, s.pitch};
-}
 
 /* Which terms of those two formulas a microkernel has. They are constants in every hot loop. */
 enum flags {
     TAKES_SUM = 1 << SUM,
     TAKES_SQUARES = 1 << SQUARES,
     TAKES_ABSMAX = 1 << ABSMAX,
-    ABSOLUTE = 1 << 3,  /* the sum is of |d| */
-    ZERO_TEST = 1 << 4, /* the absmax need only tell zero from all else */
-    ADDS = 1 << 5,      /* the residual is added to x first */
-    KEEPS = 1 << 6,     /* what is summed is also written to the total, as reals */
-    SCALED = 1 << 7,
-    CENTRED = 1 << 8,
-    SHIFTED = 1 << 9,
+    SCALED = 1 << SCALE,
+    CENTRED = 1 << CENTRE,
+    SHIFTED = 1 << SHIFT,
+    APPLIES = 1 << RSTD,
+    ABSOLUTE = 1 << 7, /* the sum is of |d| */
+    ADDS = 1 << 8,     /* the residual is added to x first */
+    KEEPS = 1 << 9,    /* what is summed is also written to the total, as reals */
     WEIGHTED = 1 << 10,
     BIASED = 1 << 11,
-    UNIFORM = 1 << 12,     /* one weight and one bias serve a whole row, or in columns a line */
-    PER_ELEMENT = 1 << 13, /* in columns: each line has parameters of its own for the lanes */
+    UNIFORM = 1 << 12,   /* one weight and one bias serve a whole row, or in columns a line */
+    RECTIFIED = 1 << 13, /* ReLU follows */
     IN_COLUMNS = 1 << 14,
-    APPLIES = 1 << 15,
-    RECTIFIED = 1 << 16, /* ReLU follows */
+    BEYOND_CACHE = 1 << 15,
 
     /* The elementwise microkernel has no statistics. It takes ADDS, and these. */
-    ELEMENTWISE = 1 << 17,
-    GATED = 1 << 18,
-    ALIKE = 1 << 19,       /* the residual or the gate has the result's type */
-    VIA_FLOAT32 = 1 << 20, /* the result is rounded to float first */
-    ACTIVATION = 1 << 21,  /* times an enum armnorm_activation, so it stays the highest */
+    ELEMENTWISE = 1 << 16,
+    GATED = 1 << 17,
+    ALIKE = 1 << 18,       /* the residual or the gate has the result's type */
+    VIA_FLOAT32 = 1 << 19, /* the result is rounded to float first */
+    ACTIVATION = 1 << 20,  /* times an enum armnorm_activation, so it stays the highest */
 
     MOMENTS = TAKES_SUM | TAKES_SQUARES,
     AFFINE = WEIGHTED | BIASED,
     FAR = CENTRED | SHIFTED, /* for a mean that is far from 0 */
-    APPLIES_DOWN = APPLIES | IN_COLUMNS,
 };
 
-/* A microkernel is one loop over a tile. variants-inl.h compiles it with constant flags and types.
- */
-#define MICROKERNEL(name)                                                  \
-    INLINE void name(unsigned flags, enum dtype x_type, enum dtype y_type, \
-                     const struct tile *tile, struct statistics statistics)
-
-typedef void variant(const struct tile *, struct statistics);
+/* The statistics from `first` to `last` that the flags name. */
+#define EACH_STATISTIC(which, first, last) \
+    UNROLLED for (size_t which = first; which <= last; which++) if (flags & 1 << which)
 
 /* The sums that an operation takes first. */
 INLINE unsigned first_sums(enum operation operation) {
@@ -93,78 +69,79 @@ INLINE enum statistic size_sum(enum operation operation) {
     return operation == L1_NORM ? SUM : operation == MAX_NORM ? ABSMAX : SQUARES;
 }
 
-/* Kahan's summation, for reals or vectors of them: `compensation` keeps what rounding took from
- * `total`, so the error of a long row's total does not grow with its number of blocks. */
-#define ADD_COMPENSATED(total, compensation, term)          \
-    do {                                                    \
-        __typeof__(total) addend = (term) + (compensation); \
-        __typeof__(total) rounded = (total) + addend;       \
-        (compensation) = addend - (rounded - (total));      \
-        (total) = rounded;                                  \
-    } while (0)
-
-/* Takes the sum of one more part of a row into its total. */
-INLINE void add_partial(enum statistic sum, real *total, real *compensation, real partial) {
-    if (sum == ABSMAX)
-        *total = greater_magnitude(*total, partial);
-    else
-        ADD_COMPENSATED(*total, *compensation, partial);
+INLINE vec combine(enum statistic sum, vec a, vec b) {
+    return sum == ABSMAX ? max_magnitude(a, b) : a + b;
 }
 
-/* ---- ROW_LANES rows at a time ---- */
-
-INLINE row_vec get(struct statistics s, enum statistic which) {
-    row_vec rows;
-    memcpy(&rows, statistic(s, which), sizeof rows);
-    return rows;
+/* Kahan's summation: `compensation` keeps what rounding has taken from the total, so that the error
+ * of a long row's total does not grow with its number of blocks. */
+INLINE void add_partial(enum statistic sum, size_t width, vec total[], vec compensation[],
+                        const vec partial[]) {
+    step before;
+    if (sum != ABSMAX)
+        EACH_VECTOR(k) compensation[k] += partial[k], before[k] = total[k];
+    EACH_VECTOR(k) total[k] = combine(sum, total[k], sum == ABSMAX ? partial[k] : compensation[k]);
+    if (sum == ABSMAX) return;
+    EACH_VECTOR(k) before[k] = total[k] - before[k];
+    EACH_VECTOR(k) compensation[k] -= before[k];
 }
 
-INLINE void set(struct statistics s, enum statistic which, row_vec rows) {
-    memcpy(statistic(s, which), &rows, sizeof rows);
+INLINE real total_of(enum statistic sum, const real *partials, size_t count, size_t stride) {
+    vec total = splat(*partials), compensation = splat(0);
+    for (size_t i = 1; i < count; i++)
+        add_partial(sum, LANES, &total, &compensation, (vec[]){splat(partials[i * stride])});
+    return total[0];
 }
 
-INLINE row_vec in_all_rows(real value) { return value - (row_vec){0}; }
+/* ---- Where they are kept: one array for each statistic, with a value for each row ---- */
 
-INLINE bool all_rows(row_mask mask) {
-    uint64_t halves[2];
-    memcpy(halves, &mask, sizeof halves);
-    return (halves[0] & halves[1]) == UINT64_MAX;
+struct statistics {
+    real *first;
+    size_t pitch;
+};
+
+INLINE real *statistic(struct statistics s, size_t which) { return s.first + which * s.pitch; }
+
+INLINE struct statistics from_row(struct statistics s, size_t row) {
+    return (struct statistics){s.first + row, s.pitch};
 }
 
-INLINE bool any_row(row_mask mask) { return !all_rows(~mask); }
+#define LANES_OF(s, which) (*(unaligned_vec *)statistic(s, which))
+
+/* The lanes past the last row get sums that pass the check. */
+INLINE real padding(enum statistic sum) { return sum == SUM ? 0x1p-10f : 1; }
 
 /* ---- The accuracy check. NaN fails it. ---- */
 
 struct checked {
-    row_vec mean, spread, rstd; /* z = (x - mean) * rstd, in the rows that are accurate */
-    row_mask accurate;
+    vec mean, spread, rstd; /* z = (x - mean) * rstd, in the rows that are accurate */
+    mask accurate;
 };
 
 /* `least` is the variance below which cancellation may have spoilt it. */
-INLINE struct checked check_variance(row_vec mean, row_vec variance, row_vec least, real eps) {
-    row_vec plus_eps = variance + eps;
+INLINE struct checked check_variance(vec mean, vec variance, vec least, real eps) {
+    vec plus_eps = variance + eps;
     return (struct checked){mean, variance, 1 / square_roots(plus_eps),
                             (least <= variance) & (plus_eps <= VAST)};
 }
 
 INLINE struct checked check_moments(struct statistics s, real per_element, real eps) {
-    row_vec mean = get(s, SUM) * per_element, square_of_mean = mean * mean;
-    return check_variance(mean, get(s, SQUARES) * per_element - square_of_mean,
+    vec mean = LANES_OF(s, SUM) * per_element, square_of_mean = mean * mean;
+    return check_variance(mean, LANES_OF(s, SQUARES) * per_element - square_of_mean,
                           square_of_mean + TINY, eps);
 }
 
 /* For every operation but layer norm. */
-INLINE struct checked check_size(enum operation operation, row_vec sum, real per_element,
-                                 real eps) {
+INLINE struct checked check_size(enum operation operation, vec sum, real per_element, real eps) {
     struct checked checked = {0};
-    row_vec divisor;
+    vec divisor;
     if (operation == RMS_NORM) {
-        row_vec plus_eps = sum * per_element + eps;
+        vec plus_eps = sum * per_element + eps;
         checked.accurate = (plus_eps >= TINY) & (plus_eps <= VAST);
         divisor = square_roots(plus_eps);
     } else {
         checked.spread = operation == L2_NORM ? square_roots(sum) : sum;
-        divisor = choose(checked.spread < eps, in_all_rows(eps), checked.spread);
+        divisor = choose(checked.spread < eps, splat(eps), checked.spread);
         checked.accurate = (sum * per_element >= TINY) & (divisor <= VAST);
     }
     checked.rstd = 1 / divisor;
@@ -191,18 +168,12 @@ INLINE void report_row(const struct tile *tile, size_t row, real mean, real spre
 }
 
 /* The chosen lanes are the rows from `first` on, as far as the tile has any. */
-NOINLINE void report_lanes(const struct tile *tile, size_t first, row_mask chosen, row_vec mean,
-                           row_vec spread, row_vec inv_std) {
-    UNROLL(lane, ROW_LANES)
-        if (first + lane < tile->rows && chosen[lane])
-            report_row(tile, first + lane, mean[lane], spread[lane], inv_std[lane]);
-}
-
-INLINE void report_rows(const struct tile *tile, size_t first, struct checked rows) {
-    if (first + ROW_LANES <= tile->rows)
-        report(tile, first, ROW_LANES, &rows.mean, &rows.spread, &rows.rstd);
-    else
-        report_lanes(tile, first, ~(row_mask){0}, rows.mean, rows.spread, rows.rstd);
+INLINE void report_rows(const struct tile *tile, size_t first, mask chosen, struct checked rows) {
+    if (first + LANES <= tile->rows && all_lanes(chosen))
+        return report(tile, first, LANES, &rows.mean, &rows.spread, &rows.rstd);
+    for (size_t lane = 0; lane < smaller(LANES, tile->rows - first); lane++)
+        if (chosen[lane])
+            report_row(tile, first + lane, rows.mean[lane], rows.spread[lane], rows.rstd[lane]);
 }
 
 /* A flat row is one whose deviations are all zero. It gets an rstd of 0, but reports this. */
@@ -212,12 +183,9 @@ INLINE real inv_std_when_flat(const struct tile *tile) {
 
 /* ---- A tile's rows, after their first sums ---- */
 
-/* The lanes past the last row get sums that pass the check. */
-INLINE real padding(enum statistic sum) { return sum == SUM ? 0x1p-10f : 1; }
-
 INLINE bool check_rows_as(enum operation operation, const struct tile *tile, struct statistics s,
                           real per_element) {
-    row_mask accurate = ~(row_mask){0};
+    mask accurate = ~(mask){0};
     real eps = (real)tile->eps;
     bool wanted = wants_statistics(tile);
     size_t row = 0, rows = tile->rows;
@@ -226,14 +194,14 @@ INLINE bool check_rows_as(enum operation operation, const struct tile *tile, str
         struct checked checked =
             operation == LAYER_NORM
                 ? check_moments(own, per_element, eps)
-                : check_size(operation, get(own, size_sum(operation)), per_element, eps);
+                : check_size(operation, LANES_OF(own, size_sum(operation)), per_element, eps);
         accurate &= checked.accurate;
-        set(own, CENTRE, checked.mean);
-        set(own, ACCURATE, (row_vec)checked.accurate);
-        set(own, RSTD, checked.rstd);
-        if (wanted) report_rows(tile, row, checked); /* the fallback reports its rows again */
-    } while ((row += ROW_LANES) < rows);
-    return all_rows(accurate);
+        LANES_OF(own, CENTRE) = checked.mean;
+        LANES_OF(own, ACCURATE) = (vec)checked.accurate;
+        LANES_OF(own, RSTD) = checked.rstd;
+        if (wanted) report_rows(tile, row, ~(mask){0}, checked); /* the fallback reports again */
+    } while ((row += LANES) < rows);
+    return all_lanes(accurate);
 }
 
 /* Returns whether every row is accurate. */
@@ -242,29 +210,4 @@ INLINE bool check_rows(const struct tile *tile, struct statistics s, real per_el
     return operation == LAYER_NORM ? check_rows_as(LAYER_NORM, tile, s, per_element)
            : operation == RMS_NORM ? check_rows_as(RMS_NORM, tile, s, per_element)
                                    : check_rows_as(operation, tile, s, per_element);
-}
-
-/* ---- For the kernels that keep short rows in registers ---- */
-
-/* Fewer rows than ROW_LANES are taken one at a time. Each fills all lanes, with strides of 0, so
- * that it has the bits that it has among others. This is also a copy that no store can alias. */
-INLINE struct tile lanes_view(const struct tile *given, size_t rows) {
-    struct tile tile = *given;
-    if (rows < ROW_LANES) tile.x.stride = tile.y.stride = tile.weight.stride = tile.bias.stride = 0;
-    return tile;
-}
-
-/* Returns whether all rows are accurate now. */
-INLINE bool accept_flat_rows(struct checked *checked, row_vec *rstd, row_mask flat, real inv_std) {
-    flat &= ~checked->accurate;
-    *rstd = choose(flat, (row_vec){0}, *rstd);
-    checked->rstd = choose(flat, in_all_rows(inv_std), checked->rstd);
-    return all_rows(checked->accurate | flat);
-}
-
-INLINE void report_short_rows(const struct tile *tile, size_t first, size_t count,
-                              struct checked rows) {
-    if (UNLIKELY(count == 1))
-        return report_row(tile, first, rows.mean[0], rows.spread[0], rows.rstd[0]);
-    report(tile, first, ROW_LANES, &rows.mean, &rows.spread, &rows.rstd);
 }

@@ -95,8 +95,8 @@ struct kernels {
 extern const struct kernels armnorm_scalar_f32, armnorm_scalar_f64, armnorm_neon_f32,
     armnorm_neon_f64, armnorm_avx2_f32, armnorm_avx2_f64;
 
-/* On AArch64, a bit for each dtype that this core has instructions beyond ARMv8.0 for. */
-extern _Atomic unsigned armnorm_newer_types;
+/* A bit for float16 if this AArch64 core has FEAT_FHM, and one for bfloat16 if FEAT_BF16 too. */
+extern unsigned armnorm_fhm_bf16_types;
 
 enum {
     CACHE_LINE = 64,
@@ -160,8 +160,10 @@ INLINE void skip_rows(struct tile *tile, size_t count) {
         if (tile->arrays[role].data) tile->arrays[role].data = row_at(&tile->arrays[role], count);
 }
 
-INLINE void skip_elements(struct array *array, size_t count) {
-    if (array->data) array->data += count * element_size(array->type);
+INLINE void skip_elements(struct tile *tile, unsigned roles, size_t count) {
+    UNROLL(role, ROLES)
+        if (roles & BIT(role) && tile->arrays[role].data)
+            tile->arrays[role].data += count * element_size(tile->arrays[role].type);
 }
 
 NOINLINE void slice_rows(struct tile *slice, const struct tile *tile, size_t first, size_t count) {
@@ -175,9 +177,5 @@ NOINLINE void slice_columns(struct tile *slice, const struct tile *tile, size_t 
                             size_t count) {
     *slice = *tile;
     slice->length = count;
-    if (!first) return;
-    skip_elements(&slice->x, first), skip_elements(&slice->y, first);
-    skip_elements(&slice->residual, first), skip_elements(&slice->total, first);
-    skip_elements(&slice->gate, first);
-    if (!tile->uniform) skip_elements(&slice->weight, first), skip_elements(&slice->bias, first);
+    if (first) skip_elements(slice, tile->uniform ? VALUES : VALUES | PARAMETERS, first);
 }

@@ -1,8 +1,8 @@
 /* Which variants of the microkernels are compiled with constant flags and types, and the way to
  * one. All the others share one general copy of each microkernel.
  *
- * A backend may first define WANTS(flags, x, y), to have fewer. One with variants in newer
- * instructions defines HAS_NEWER(type) and find_newer_variant. */
+ * A backend may first define WANTS(flags, x, y), to have fewer. One with some variants for an
+ * extension of its instruction set defines HAS_EXTENSION(type) and find_extension_variant. */
 #pragma once
 
 #ifndef WANTS
@@ -19,8 +19,9 @@
 #define REALS(x, y) ((x) == REAL && (y) == REAL)
 #define MORE_REALS(x, y) (REALS(x, y) && !LEAN)
 
-/* A backend with its own sum_rows must have all of the first sums and `centred`, since the general
- * copy adds in another order. Every variant of apply that fits a row gives it the same bits. */
+enum { DOWN = APPLIES | IN_COLUMNS };
+
+/* Every variant that fits a row gives it the same bits. */
 // clang-format off
 #define VARIANTS(V)                                                                                   \
     V(sum_rows,      moments,      MOMENTS,                                         ONE_TYPE)         \
@@ -28,7 +29,6 @@
     V(sum_rows,      magnitudes,   TAKES_SUM | ABSOLUTE,                            ONE_TYPE)         \
     V(sum_rows,      absmax,       TAKES_ABSMAX,                                    ONE_TYPE)         \
     V(sum_rows,      centred,      MOMENTS | CENTRED,                               ONE_TYPE)         \
-    V(sum_rows,      zero_test,    TAKES_ABSMAX | ZERO_TEST,                        MORE_ONE_TYPE)    \
     V(sum_rows,      add_moments,  MOMENTS | ADDS | KEEPS,                          ONE_TYPE)         \
     V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS | KEEPS,                    ONE_TYPE)         \
     V(sum_rows,      keep_moments, MOMENTS | KEEPS,                                 KEPT)             \
@@ -53,13 +53,12 @@
     V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                  ONE_TYPE)         \
     V(sum_columns,   magnitudes,   IN_COLUMNS | TAKES_SUM | ABSOLUTE,               MORE_ONE_TYPE)    \
     V(sum_columns,   absmax,       IN_COLUMNS | TAKES_ABSMAX,                       MORE_ONE_TYPE)    \
-    V(apply_columns, bare,         APPLIES_DOWN,                                    ONE_TYPE)         \
-    V(apply_columns, centred,      APPLIES_DOWN | CENTRED,                          ONE_TYPE)         \
-    V(apply_columns, by_lane,      APPLIES_DOWN | CENTRED | AFFINE,                 ONE_TYPE)         \
-    V(apply_columns, by_line,      APPLIES_DOWN | UNIFORM | CENTRED | AFFINE,       ONE_TYPE)         \
-    V(apply_columns, by_element,   APPLIES_DOWN | PER_ELEMENT | CENTRED | AFFINE,   REALS)            \
-    V(apply_columns, far_by_lane,  APPLIES_DOWN | FAR | AFFINE,                     MORE_ONE_TYPE)    \
-    V(apply_columns, far_by_line,  APPLIES_DOWN | UNIFORM | FAR | AFFINE,           ONE_TYPE)         \
+    V(apply_columns, bare,         DOWN,                                    ONE_TYPE)         \
+    V(apply_columns, centred,      DOWN | CENTRED,                          ONE_TYPE)         \
+    V(apply_columns, by_lane,      DOWN | CENTRED | AFFINE,                 ONE_TYPE)         \
+    V(apply_columns, by_line,      DOWN | UNIFORM | CENTRED | AFFINE,       ONE_TYPE)         \
+    V(apply_columns, far_by_lane,  DOWN | FAR | AFFINE,                     MORE_ONE_TYPE)    \
+    V(apply_columns, far_by_line,  DOWN | UNIFORM | FAR | AFFINE,           ONE_TYPE)         \
     V(map_elements,  convert,      ELEMENTWISE,                                     TWO_TYPES)        \
     V(map_elements,  add,          ELEMENTWISE | ADDS | ALIKE,                      ONE_TYPE)         \
     V(map_elements,  gate,         ELEMENTWISE | GATED | ALIKE,                     REALS)            \
@@ -79,10 +78,11 @@
 
 /* A function to each, since a compiler's time grows faster than a function's size. Its name is the
  * microkernel's, the variant's and the two types', as in apply_rows_layer_REAL_FLOAT16. */
-#define DEFINE_FOR_PAIR(x, y, microkernel, name, flags, types)                         \
-    NOINLINE void microkernel##_##name##_##x##_##y(const struct tile *tile,            \
-                                                   struct statistics statistics) {     \
-        if (IS_WANTED(x, y, flags, types)) microkernel(flags, x, y, tile, statistics); \
+#define DEFINE_FOR_PAIR(x, y, microkernel, name, flags, types)                     \
+    NOINLINE void microkernel##_##name##_##x##_##y(const struct tile *tile,        \
+                                                   struct statistics statistics) { \
+        if (IS_WANTED(x, y, flags, types))                                         \
+            microkernel(flags, x, y, ROWS_TOGETHER, tile, statistics);             \
     }
 #define DEFINE_VARIANT(...) PAIRS(DEFINE_FOR_PAIR, __VA_ARGS__)
 VARIANTS(DEFINE_VARIANT)
@@ -96,6 +96,8 @@ VARIANTS(DEFINE_VARIANT)
         static variant *const by_pair[] = {NULL, PAIRS(ENTRY, microkernel, name, flags, types)}; \
         return by_pair[pair];                                                                    \
     }
+
+typedef void variant(const struct tile *, struct statistics);
 
 /* NULL if there is none. */
 NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_type) {
@@ -112,29 +114,32 @@ NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_t
 #define GENERAL(microkernel)                                                                  \
     NOINLINE void general_##microkernel(unsigned flags, enum dtype x_type, enum dtype y_type, \
                                         const struct tile *tile, struct statistics s) {       \
-        microkernel(flags, x_type, y_type, tile, s);                                          \
+        microkernel(flags, x_type, y_type, 1, tile, s);                                       \
     }
-GENERAL(sum_each_row)
-GENERAL(apply_each_row)
+GENERAL(sum_rows)
+GENERAL(apply_rows)
 GENERAL(sum_columns)
 GENERAL(apply_columns)
 GENERAL(map_elements)
 
-#ifndef HAS_NEWER
-#define HAS_NEWER(type) false
-#define find_newer_variant find_variant
+#ifdef HAS_EXTENSION
+variant *find_extension_variant(unsigned flags, enum dtype x_type, enum dtype y_type);
+#else
+#define HAS_EXTENSION(type) false
+#define find_extension_variant find_variant
 #endif
 
 INLINE void dispatch(unsigned flags, enum dtype x_type, enum dtype y_type, const struct tile *tile,
                      struct statistics statistics) {
     enum dtype narrower = x_type == REAL ? y_type : x_type;
     variant *found = NULL;
-    if (narrower != REAL && HAS_NEWER(narrower)) found = find_newer_variant(flags, x_type, y_type);
+    if (narrower != REAL && HAS_EXTENSION(narrower))
+        found = find_extension_variant(flags, x_type, y_type);
     if (found || (found = find_variant(flags, x_type, y_type))) return found(tile, statistics);
     (flags & ELEMENTWISE  ? general_map_elements
      : flags & IN_COLUMNS ? (flags & APPLIES ? general_apply_columns : general_sum_columns)
-     : flags & APPLIES    ? general_apply_each_row
-                          : general_sum_each_row)(flags, x_type, y_type, tile, statistics);
+     : flags & APPLIES    ? general_apply_rows
+                          : general_sum_rows)(flags, x_type, y_type, tile, statistics);
 }
 
 INLINE void run_sums(unsigned flags, const struct tile *tile, struct statistics statistics) {
@@ -157,17 +162,4 @@ NOINLINE void run_map(const struct tile *tile) {
     if (tile->via_float32) flags |= VIA_FLOAT32;
     if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? ALIKE : 0);
     dispatch(flags, tile->x.type, tile->y.type, tile, (struct statistics){0});
-}
-
-/* Converts one of a tile's arrays to reals in a buffer, which it then stands for. */
-NOINLINE void to_buffer(const struct tile *tile, struct array *array, real *buffer) {
-    struct tile part; /* only what the microkernel reads is set */
-    part.rows = tile->rows, part.length = tile->length, part.gate = (struct array){0};
-    part.x = *array, part.y = *array = in_buffer(buffer, tile->length);
-    if (element_size(part.x.type) <= sizeof(real))
-        return dispatch(ELEMENTWISE, part.x.type, REAL, &part, (struct statistics){0});
-    typedef double unaligned_double UNALIGNED; /* only a parameter is wider than a real */
-    for (size_t row = 0; row < part.rows; row++)
-        for (size_t i = 0; i < part.length; i++)
-            *buffer++ = (real)((const unaligned_double *)row_at(&part.x, row))[i];
 }

@@ -1,24 +1,22 @@
 /* Loads and stores of a step, which is four vectors of adjacent elements of any type.
  *
- * Needs an instruction set's primitives:
+ * The general kernels need these primitives of an instruction set:
  *
- *     vec                       a vector of reals, with + - and *
- *     splat(value)              first_lane(v)             sum_lanes(v)
- *     multiply_add(a, b, c)     absolute(v)               square_roots(row_vec)
- *     max_magnitude(a, b)             of magnitudes; NaN wins
+ *     multiply_add(a, b, c)     absolute(v)     square_roots(v)     sum_lanes(v)
+ *     max_magnitude(a, b)       of magnitudes; NaN wins
  *     positive_part(v)          max(v, 0), or NaN
  *     CONVERTS(type)            whether the next two know the type: a constant expression
  *     load_vec(type, from)      store_vec(type, to, v)
  *
- * and, if it defines HAS_WHOLE_STEPS, load_whole_step(type, from, v) and store_whole_step(type, to,
- * v).
- */
+ * With HAS_PACKED_STEPS, a step moves in its own type, and is converted apart from that:
+ *
+ *     load_step(type, from, v)    unpack(type, vectors, v)
+ *     store_step(type, to, v)     pack(type, vectors, v) */
 #pragma once
 
 #include "kernel/real-inl.h"
 
 enum {
-    LANES = sizeof(vec) / sizeof(real),
     STEP_VECTORS = 4, /* enough to cover the latency of a multiply-add */
     STEP = STEP_VECTORS * LANES,
     BLOCK = BLOCK_TERMS * STEP,
@@ -27,21 +25,22 @@ enum {
 /* A step's `width` is STEP, LANES or 1, and always a constant. The narrower two use only the first
  * vector, and a single element fills all its lanes. */
 typedef vec step[STEP_VECTORS];
-#define EACH_VECTOR(k) UNROLL(k, (width + LANES - 1) / LANES)
+#define EACH_VECTOR(k) UNROLL(k, divide_up(width, LANES))
 
 /* Covers `length` columns with body(column, width, ...), in the widest steps that fit. */
-#define IN_VECTORS(length, body, ...)                                 \
-    size_t column = 0;                                                \
-    for (size_t left = (length) / STEP; left; left--, column += STEP) \
-        body(column, STEP, __VA_ARGS__);                              \
-    for (; (length) - column >= LANES; column += LANES) body(column, LANES, __VA_ARGS__)
-
-/* The same for a length that need not be whole vectors. */
-#define IN_STEPS(length, body, ...)                                       \
-    do {                                                                  \
-        IN_VECTORS(length, body, __VA_ARGS__);                            \
-        for (; column < (length); column++) body(column, 1, __VA_ARGS__); \
+#define IN_STEPS(length, body, ...)                                                           \
+    do {                                                                                      \
+        size_t column = 0;                                                                    \
+        for (size_t left = (length) / STEP; left; left--, column += STEP)                     \
+            body(column, STEP, __VA_ARGS__);                                                  \
+        for (; (length) - column >= LANES; column += LANES) body(column, LANES, __VA_ARGS__); \
+        for (; column < (length); column++) body(column, 1, __VA_ARGS__);                     \
     } while (0)
+
+#ifndef HAS_PACKED_STEPS
+#define unpack(type, vectors, v) (void)(type)
+#define pack(type, vectors, v) (void)(type)
+#endif
 
 /* The types that get microkernels of their own. The others share one that tests the type. */
 #define IS_SPECIALISED(type) ((type) == REAL || (REAL == FLOAT32 && CONVERTS(type)))
@@ -62,17 +61,11 @@ NOINLINE void write_elements(enum dtype type, char *to, const real *from, size_t
             write_element(type, to + i * element_size(type), from[i]);
 }
 
-INLINE void load_vectors(enum dtype type, const char *from, size_t width, step v) {
-#ifdef HAS_WHOLE_STEPS
-    if (width == STEP) return load_whole_step(type, from, v);
-#endif
+INLINE void load_vectors(enum dtype type, const char *from, size_t width, vec v[]) {
     EACH_VECTOR(k) v[k] = load_vec(type, from + k * LANES * element_size(type));
 }
 
-INLINE void store_vectors(enum dtype type, char *to, size_t width, const step v) {
-#ifdef HAS_WHOLE_STEPS
-    if (width == STEP) return store_whole_step(type, to, v);
-#endif
+INLINE void store_vectors(enum dtype type, char *to, size_t width, const vec v[]) {
     EACH_VECTOR(k) store_vec(type, to + k * LANES * element_size(type), v[k]);
 }
 
@@ -81,12 +74,11 @@ INLINE void store_vectors(enum dtype type, char *to, size_t width, const step v)
 #define IF_CONVERTS(constant, move, ...) \
     if (type == constant && CONVERTS(constant)) return move(constant, __VA_ARGS__)
 
-INLINE void load(enum dtype type, const void *row, size_t column, size_t width, step v) {
-    const char *from = (const char *)row + column * element_size(type);
-    if (width == 1) {
-        v[0] = splat(read_element(type, from));
-        return;
-    }
+INLINE void load_packed(enum dtype type, const char *from, size_t width, vec v[]) {
+#ifdef HAS_PACKED_STEPS
+    if (width == STEP) return load_step(type, from, v);
+#endif
+    if (width == 1) return (void)(v[0] = splat(read_element(type, from)));
     IF_CONVERTS(REAL, load_vectors, from, width, v);
     IF_CONVERTS(FLOAT32, load_vectors, from, width, v);
     IF_CONVERTS(FLOAT16, load_vectors, from, width, v);
@@ -97,9 +89,11 @@ INLINE void load(enum dtype type, const void *row, size_t column, size_t width, 
     load_vectors(REAL, (const char *)reals, width, v);
 }
 
-INLINE void store(enum dtype type, void *row, size_t column, size_t width, const step v) {
-    char *to = (char *)row + column * element_size(type);
-    if (width == 1) return write_element(type, to, first_lane(v[0]));
+INLINE void store_packed(enum dtype type, char *to, size_t width, const vec v[]) {
+#ifdef HAS_PACKED_STEPS
+    if (width == STEP) return store_step(type, to, v);
+#endif
+    if (width == 1) return write_element(type, to, v[0][0]);
     IF_CONVERTS(REAL, store_vectors, to, width, v);
     IF_CONVERTS(FLOAT32, store_vectors, to, width, v);
     IF_CONVERTS(FLOAT16, store_vectors, to, width, v);
@@ -112,8 +106,15 @@ INLINE void store(enum dtype type, void *row, size_t column, size_t width, const
     write_elements(type, to, reals, width);
 }
 
-INLINE void fill(step v, real value) {
-    UNROLL(k, STEP_VECTORS) v[k] = splat(value);
+INLINE void load(enum dtype type, const void *row, size_t column, size_t width, vec v[]) {
+    load_packed(type, (const char *)row + column * element_size(type), width, v);
+    if (width == STEP) unpack(type, STEP_VECTORS, v);
+}
+
+/* v is left packed. */
+INLINE void store(enum dtype type, void *row, size_t column, size_t width, vec v[]) {
+    if (width == STEP) pack(type, STEP_VECTORS, v);
+    store_packed(type, (char *)row + column * element_size(type), width, v);
 }
 
 /* A row that is not whole vectors is summed with one more, which ends where the row does.
@@ -121,4 +122,11 @@ INLINE void fill(step v, real value) {
 INLINE vec last_lanes(size_t fresh) {
     static const real zeros_then_ones[2 * LANES] = {[LANES... 2 * LANES - 1] = 1};
     return load_vec(REAL, (const char *)(zeros_then_ones + fresh));
+}
+
+INLINE bool all_lanes(mask lanes) {
+    uint64_t words[sizeof lanes / 8], all = UINT64_MAX;
+    memcpy(words, &lanes, sizeof words);
+    UNROLL(i, sizeof lanes / 8) all &= words[i];
+    return all == UINT64_MAX;
 }

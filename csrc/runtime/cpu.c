@@ -1,7 +1,7 @@
 /* Which backends this CPU can run, and which of them is in use. */
 #include "runtime/backend.h"
 
-_Atomic unsigned armnorm_newer_types;
+unsigned armnorm_fhm_bf16_types;
 
 static bool always(void) { return true; }
 
@@ -41,7 +41,7 @@ static bool has_bf16(void) { return false; }
 /* The ABI requires NEON. The newer instructions change no bit, so it does no harm if a thread sees
  * the backend before it sees them. */
 static bool has_neon(void) {
-    if (has_fhm()) armnorm_newer_types = 1u << FLOAT16 | (has_bf16() ? 1u << BFLOAT16 : 0);
+    if (has_fhm()) armnorm_fhm_bf16_types = 1u << FLOAT16 | (has_bf16() ? 1u << BFLOAT16 : 0);
     return true;
 }
 #elif defined(__arm__)

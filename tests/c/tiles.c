@@ -274,9 +274,10 @@ static void check_bits(size_t row) {
     put_reals(alone.weight.data, now.weight + row * length, length);
     put_reals(alone.bias.data, now.bias + row * length, length);
     put_reals(alone.gate.data, now.gate + row * length, length);
-    unsigned newer = atomic_exchange(&armnorm_newer_types, 0);
+    unsigned extended = armnorm_fhm_bf16_types;
+    armnorm_fhm_bf16_types = 0;
     now.kernels->rows(&alone);
-    armnorm_newer_types = newer;
+    armnorm_fhm_bf16_types = extended;
 
     for (size_t i = 0; i < length; i++)
         require(same_bits(get(tile->y.type, element(&tile->y, row, i)),

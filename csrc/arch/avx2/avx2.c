@@ -2,17 +2,13 @@
 #ifdef __x86_64__
 #include "arch/avx2/avx2.h"
 
-typedef __m256 vec;
-
-INLINE vec splat(real value) { return _mm256_set1_ps(value); }
-INLINE real first_lane(vec v) { return v[0]; }
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_ps(splat(-0.0f), v); }
 INLINE vec max_magnitude(vec a, vec b) { return (vec)_mm256_max_epu32((__m256i)a, (__m256i)b); }
 INLINE vec min_magnitude(vec a, vec b) { return (vec)_mm256_min_epu32((__m256i)a, (__m256i)b); }
 INLINE vec positive_part(vec v) { return _mm256_max_ps(splat(0), v); }
 enum { FUSES = true };
-INLINE row_vec square_roots(row_vec v) { return _mm_sqrt_ps(v); }
+INLINE vec square_roots(vec v) { return _mm256_sqrt_ps(v); }
 
 INLINE real sum_lanes(vec v) {
     __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);

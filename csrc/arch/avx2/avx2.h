@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma,f16c")))
+#define VECTOR_BYTES 32
 #include "kernel/real-inl.h"
 
 #define FROM_FLOAT16(half) _cvtsh_ss(half)

@@ -6,16 +6,12 @@
 #define LEAN true
 #include "kernel/real-inl.h"
 
-typedef float64x2_t vec;
-
-INLINE vec splat(real value) { return vdupq_n_f64(value); }
-INLINE real first_lane(vec v) { return vgetq_lane_f64(v, 0); }
 INLINE real sum_lanes(vec v) { return vaddvq_f64(v); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vfmaq_f64(c, a, b); }
 INLINE vec absolute(vec v) { return vabsq_f64(v); }
 INLINE vec max_magnitude(vec a, vec b) { return vmaxq_f64(a, b); }
 INLINE vec positive_part(vec v) { return vmaxq_f64(v, splat(0)); }
-INLINE row_vec square_roots(row_vec v) { return vsqrtq_f64(v); }
+INLINE vec square_roots(vec v) { return vsqrtq_f64(v); }
 
 #define CONVERTS(type) ((type) == FLOAT64 || (type) == FLOAT32)
 

@@ -5,10 +5,6 @@
 
 #include "kernel/real-inl.h"
 
-typedef float32x4_t vec;
-
-INLINE vec splat(real value) { return vdupq_n_f32(value); }
-INLINE real first_lane(vec v) { return vgetq_lane_f32(v, 0); }
 INLINE vec absolute(vec v) { return vabsq_f32(v); }
 INLINE vec max_magnitude(vec a, vec b) { return (vec)vmaxq_u32((uint32x4_t)a, (uint32x4_t)b); }
 INLINE vec min_magnitude(vec a, vec b) { return (vec)vminq_u32((uint32x4_t)a, (uint32x4_t)b); }
@@ -21,7 +17,7 @@ INLINE vec reciprocal_step(vec v, vec estimate) { return vrecpsq_f32(v, estimate
 #ifdef __aarch64__
 enum { FUSES = true };
 INLINE real sum_lanes(vec v) { return vaddvq_f32(v); }
-INLINE row_vec square_roots(row_vec v) { return vsqrtq_f32(v); }
+INLINE vec square_roots(vec v) { return vsqrtq_f32(v); }
 #define CONVERTS(type) ((type) != FLOAT64)
 
 INLINE vec multiply_add(vec a, vec b, vec c) {
@@ -34,7 +30,6 @@ INLINE vec multiply_add(vec a, vec b, vec c) {
 }
 
 /* volatile keeps a load or a store where it is written, and a second load from becoming a copy. */
-typedef vec unaligned_vec UNALIGNED;
 INLINE vec read_register(const char *from) { return *(const volatile unaligned_vec *)from; }
 INLINE void write_register(char *to, vec v) { *(volatile unaligned_vec *)to = v; }
 
@@ -43,7 +38,7 @@ INLINE int32x4_t nearest_integers(vec v) { return vcvtnq_s32_f32(v); }
 enum { FUSES = false };
 INLINE real sum_lanes(vec v) { return (v[0] + v[1]) + (v[2] + v[3]); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vmlaq_f32(c, a, b); }
-INLINE row_vec square_roots(row_vec v) { return square_roots_lane_by_lane(v); }
+INLINE vec square_roots(vec v) { return square_roots_lane_by_lane(v); }
 #define CONVERTS(type) ((type) != FLOAT64 && (type) != FLOAT16)
 
 INLINE vec read_register(const char *from) { return (vec)vld1q_u8((const uint8_t *)from); }
@@ -66,7 +61,7 @@ INLINE uint16x4_t narrow(enum dtype type, vec v) {
 #ifdef __aarch64__
     if (type == FLOAT16) return vreinterpret_u16_f16(vcvt_f16_f32(v));
 #endif
-#ifdef HAS_NEWER_INSTRUCTIONS
+#ifdef HAS_FHM_BF16
     uint16x4_t halves;
     __asm__("bfcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(v));
     return halves;

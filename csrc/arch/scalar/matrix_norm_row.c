@@ -47,10 +47,10 @@ static inline void add_compensated(float *total, float *compensation, float term
 }
 
 static inline struct sums sum_row(const float *x, size_t columns) {
-    if (columns <= BLOCK_COLUMNS) return sum_block(x, columns);
+    if (columns < BLOCK_COLUMNS + 16) return sum_block(x, columns);
     struct sums total = {0}, compensation = {0};
-    for (size_t i = 0; i < columns; i += BLOCK_COLUMNS) {
-        size_t count = columns - i < BLOCK_COLUMNS ? columns - i : BLOCK_COLUMNS;
+    for (size_t i = 0, count; i < columns; i += count) {
+        count = columns - i < BLOCK_COLUMNS + 16 ? columns - i : BLOCK_COLUMNS;
         struct sums block = sum_block(x + i, count);
         add_compensated(&total.sum, &compensation.sum, block.sum);
         add_compensated(&total.squares, &compensation.squares, block.squares);

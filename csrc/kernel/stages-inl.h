@@ -1,0 +1,117 @@
+/* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
+ * of y's type, no epilogue, and a row that is one part. */
+#pragma once
+
+enum {
+    BATCH_ROWS = 64,               /* the most that a tile has here */
+    BUFFERED = 8192 / sizeof(real) /* elements: they stay in L1 beside their x and y */
+};
+
+/* Rows of reals, one after the other in a buffer. */
+INLINE struct array in_buffer(real *buffer, size_t length) {
+    return (struct array){(char *)buffer, REAL, (ptrdiff_t)(length * sizeof(real))};
+}
+
+/* Converts one of a tile's arrays to reals in a buffer, which it then stands for. */
+NOINLINE void to_buffer(const struct tile *tile, struct array *array, real *buffer) {
+    struct tile part; /* only what the microkernel reads is set */
+    part.rows = tile->rows, part.length = tile->length, part.gate = (struct array){0};
+    part.x = *array, part.y = *array = in_buffer(buffer, tile->length);
+    if (element_size(part.x.type) <= sizeof(real))
+        return dispatch(ELEMENTWISE, part.x.type, REAL, &part, (struct statistics){0});
+    typedef double unaligned_double UNALIGNED; /* only a parameter is wider than a real */
+    for (size_t row = 0; row < part.rows; row++)
+        for (size_t i = 0; i < part.length; i++)
+            *buffer++ = (real)((const unaligned_double *)row_at(&part.x, row))[i];
+}
+
+/* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
+NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
+    /* A loop of its own would cost ReLU several times its work, so some variants include it. */
+    if (tile->activation == ARMNORM_RELU) {
+        variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
+        if (fused) return fused(tile, s);
+    }
+    real buffer[BUFFERED];
+    bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
+    bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
+    size_t most = (in_y && !widens ? 2 * BUFFERED : BUFFERED) / tile->rows;
+    struct tile part;
+    for (size_t column = 0, left; (left = tile->length - column); column += part.length) {
+        size_t width = left <= most ? left : smaller(most, left - LANES) / LANES * LANES;
+        slice_columns(&part, tile, column, width); /* so the last has at least a vector */
+        struct array y = part.y;
+        if (widens) to_buffer(&part, &part.x, buffer);
+        if (epilogue && !in_y) part.y = in_buffer(buffer, part.length);
+        if (epilogue) part.beyond_cache = false;
+        run_apply(flags, &part, flags & IN_COLUMNS ? from_row(s, column) : s);
+        part.x = part.y, part.y = y;
+        if (epilogue) run_map(&part);
+    }
+}
+
+/* For a tile whose rows are one part each, or for some lines in columns. */
+INLINE void apply_tile(unsigned flags, const struct tile *tile, struct statistics s) {
+    assert(tile->rows <= BATCH_ROWS);
+    bool direct = tile->x.type == tile->y.type || tile->x.type == REAL;
+    if (direct && !has_epilogue(tile)) return run_apply(flags, tile, s);
+    apply_in_stages(flags, tile, s);
+}
+
+/* ---- Rows of several parts, such as the channels of a group ---- */
+
+/* Makes rows of one row's parts. */
+INLINE void split_row(struct tile *row) {
+    row->rows = larger(row->parts, 1), row->length /= row->rows;
+    UNROLL(role, ROLES)
+        row->arrays[role].stride = BIT(role) & VALUES
+                                       ? row->length * element_size(row->arrays[role].type)
+                                       : row->uniform * sizeof(real);
+}
+
+/* For such rows, which all have the first statistics of `s`. This uses the tile up. */
+NOINLINE void apply_split_row(unsigned flags, struct tile *parts, struct statistics s) {
+    real room[STATISTICS_OF_ROW][BATCH_ROWS];
+    size_t left = parts->rows;
+    EACH_STATISTIC(which, SCALE, RSTD)
+        for (size_t i = 0; i < smaller(left, BATCH_ROWS); i += LANES)
+            store_vec(REAL, (char *)(room[which] + i), splat(*statistic(s, which)));
+    for (;; skip_rows(parts, BATCH_ROWS)) {
+        parts->rows = smaller(left, BATCH_ROWS);
+        apply_tile(flags, parts, (struct statistics){*room, BATCH_ROWS});
+        if (!(left -= parts->rows)) return;
+    }
+}
+
+/* Row by row, or else part by part: whichever takes fewer calls. */
+NOINLINE void apply_parts(unsigned flags, const struct tile *tile, struct statistics s) {
+    struct tile part = *tile;
+    if (tile->rows <= tile->parts) {
+        for (size_t row = 0; row < tile->rows; row++) {
+            slice_rows(&part, tile, row, 1);
+            split_row(&part);
+            apply_split_row(flags, &part, from_row(s, row));
+        }
+        return;
+    }
+    part.length /= tile->parts;
+    for (size_t number = 0; number < tile->parts; number++) {
+        apply_tile(flags, &part, s);
+        skip_elements(&part, VALUES, part.length);
+        if (tile->uniform) skip_elements(&part, PARAMETERS, 1);
+    }
+}
+
+/* The flags that apply a tile in rows. A missing parameter that is UNIFORM costs no memory, so the
+ * rare cases borrow the fullest variant. Subtracting a centre of 0 changes no bit. */
+INLINE unsigned apply_flags(const struct tile *tile, unsigned from_fallback) {
+    unsigned flags = from_fallback | (tile->operation == LAYER_NORM ? CENTRED : 0) |
+                     (tile->weight.data ? WEIGHTED : 0) | (tile->bias.data ? BIASED : 0);
+    if (!(flags & AFFINE))
+        flags |= flags & SHIFTED ? UNIFORM | AFFINE : 0;
+    else if (tile->uniform)
+        flags |= UNIFORM | (flags == WEIGHTED ? 0 : CENTRED | AFFINE);
+    else if (flags == BIASED)
+        flags |= CENTRED;
+    return flags | APPLIES;
+}

@@ -1,0 +1,214 @@
+/* The sum microkernels. A row has four accumulators for each kind of sum, one to each vector of a
+ * step. It is added up in the order of matrix_norm_row.c, whether it is alone or among others. */
+#pragma once
+
+struct summing {
+    struct cursor x, residual, total;
+    struct terms by;
+    vec counted; /* in the tail */
+    step sums[SUMS][ROWS_TOGETHER];
+};
+
+enum place {
+    FIRST, /* step of a block, which sets the accumulators and so saves clearing them */
+    LATER,
+    TAIL, /* a last vector, some of whose lanes were counted already */
+};
+
+INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *residual, vec d[]) {
+    struct microtile piece = mt;
+    if (type != REAL) piece.width = LANES; /* widening leaves no four registers in a row */
+    EACH_STEP(i) {
+        step addend;
+        UNROLL(k, per_step(mt))
+            if (k == 0 || type != REAL)
+                load_next(REAL, residual, piece, row_of(mt, i), true, addend + k);
+        UNROLL(k, per_step(mt)) d[i + k] = IN_ORDER(d[i + k] + addend[k]);
+    }
+}
+
+INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, enum place place,
+                          struct summing *at) {
+    vec d[MICROTILE_VECTORS], kept[MICROTILE_VECTORS], sizes[MICROTILE_VECTORS];
+    load_microtile(type, &at->x, mt, d);
+#ifdef HAS_FHM_BF16
+    if (mt.width == STEP) return sum_packed(flags, type, mt, place == FIRST, d, at->sums);
+#endif
+    unpack_microtile(type, mt, d);
+    if (flags & ADDS) add_residual(type, mt, &at->residual, d);
+    EACH_OF_MICROTILE(i) kept[i] = d[i];
+    deviate(flags, mt, &at->by, d);
+    EACH_OF_MICROTILE(i) {
+        if (place == TAIL) d[i] *= at->counted;
+        sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? IN_ORDER(absolute(d[i])) : d[i];
+    }
+    EACH_STEP(i) {
+        size_t row = mt.in_columns ? 0 : row_of(mt, i), width = mt.width;
+        vec *squares = at->sums[SQUARES][row];
+        if (flags & TAKES_SQUARES)
+            EACH_VECTOR(k)
+                squares[k] =
+                    IN_ORDER(place == FIRST ? d[i + k] * d[i + k]
+                                            : multiply_add(d[i + k], d[i + k], squares[k]));
+        EACH_STATISTIC(sum, SUM, ABSMAX)
+            EACH_VECTOR(k) {
+                if (sum == SQUARES) break;
+                vec term = sum == ABSMAX || flags & ABSOLUTE ? sizes[i + k] : d[i + k];
+                vec *own = &at->sums[sum][row][k];
+                *own = IN_ORDER(place != FIRST ? combine(sum, *own, term)
+                                : flags & (KEEPS | CENTRED | ABSOLUTE | TAKES_ABSMAX) ? moved(term)
+                                                                                      : term);
+            }
+    }
+    if (flags & KEEPS) store_microtile(REAL, &at->total, mt, kept);
+}
+
+/* ---- In rows ---- */
+
+INLINE void move_sums_along(unsigned flags, enum dtype type, size_t mr, ptrdiff_t columns,
+                            struct summing *at) {
+    move_along(&at->x, type, mr, columns);
+    if (flags & ADDS) move_along(&at->residual, REAL, mr, columns);
+    if (flags & KEEPS) move_along(&at->total, REAL, mr, columns);
+}
+
+INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum place place,
+                      struct summing *at) {
+    UNROLL(half, halves_of(mt)) sum_microtile(flags, type, half_of(mt, half), place, at);
+    move_sums_along(flags, type, mt.mr, 0, at);
+}
+
+/* Sums `left` columns, in iterations like `loop`. It prefetches so many rows `ahead`, if any.
+ * block[SUM] gets the rows' plain sums and then their squares, a lane to each. */
+INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, size_t left,
+                      size_t ahead, struct summing *at, vec block[SUMS]) {
+    size_t mr = loop.mr, iteration = loop.steps / mr * STEP;
+    struct microtile one_step = in_rows(mr, mr, STEP), one_vector = in_rows(mr, mr, LANES);
+    bool under_a_vector = flags & SCALED && left < LANES; /* only the fallback has such rows */
+    if (mr > 1 || left >= STEP)
+        sum_steps(flags, type, one_step, FIRST, at), left -= STEP;
+    else
+        UNROLL(i, SUMS * STEP_VECTORS) at->sums[i / STEP_VECTORS][0][i % STEP_VECTORS] = splat(0);
+    if (UNLIKELY(ahead))
+        for (;; left -= STEP) {
+            prefetch_step(type, &at->x, mr, ahead);
+            if (flags & ADDS) prefetch_step(REAL, &at->residual, mr, ahead);
+            if (left < STEP) break;
+            sum_steps(flags, type, one_step, LATER, at);
+        }
+    for (; left >= iteration; left -= iteration) sum_steps(flags, type, loop, LATER, at);
+    for (; iteration > STEP && left >= STEP; left -= STEP)
+        sum_steps(flags, type, one_step, LATER, at);
+    EACH_STATISTIC(sum, SUM, ABSMAX)
+        UNROLL(r, mr) {
+            vec *v = at->sums[sum][r];
+#ifdef HAS_FHM_BF16
+            if (type == BFLOAT16) interleave(v);
+#endif
+            v[0] = combine(sum, combine(sum, v[0], v[1]), combine(sum, v[2], v[3]));
+        }
+
+    for (; left >= LANES; left -= LANES) sum_steps(flags, type, one_vector, LATER, at);
+    if (!(flags & ADDS) && UNLIKELY(left)) {
+        at->counted = last_lanes(under_a_vector ? 1 : left);
+        if (under_a_vector)
+            for (; left; left--) sum_steps(flags, type, in_rows(1, 1, 1), TAIL, at);
+        else {
+            move_sums_along(flags, type, mr, (ptrdiff_t)left - LANES, at);
+            sum_steps(flags, type, one_vector, TAIL, at);
+        }
+    }
+    vec all[2 * ROWS_TOGETHER] = {0};
+    size_t count = 0;
+    EACH_STATISTIC(sum, SUM, SQUARES)
+        UNROLL(r, mr) all[count++] = at->sums[sum][r][0];
+    if (count)
+        across_lanes(SUM, (flags & MOMENTS) == MOMENTS ? 2 * mr : mr, all), block[SUM] = all[0];
+    UNROLL(r, mr) all[r] = at->sums[ABSMAX][r][0];
+    if (flags & TAKES_ABSMAX) across_lanes(ABSMAX, mr, all), block[ABSMAX] = all[0];
+}
+
+/* Rows `from` to `to` of a tile. The last block of each has at least one whole step. */
+INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
+                      const struct tile *tile, size_t from, size_t to, struct statistics s) {
+    if (from == to) return;
+    size_t mr = loop.mr, length = tile->length, ahead = tile->beyond_cache ? tile->rows : 0;
+    struct summing at = {.x = cursor_at(&tile->x, from, 0)};
+    if (flags & ADDS) at.residual = cursor_at(&tile->residual, from, 0);
+    if (flags & KEEPS) at.total = cursor_at(&tile->total, from, 0);
+    if (flags & CENTRED && mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
+    for (size_t row = from; row < to; row += mr) {
+        next_rows(&at.x, mr);
+        if (flags & ADDS) next_rows(&at.residual, mr);
+        if (flags & KEEPS) next_rows(&at.total, mr);
+        load_terms(flags, loop, from_row(s, row), &at.by);
+        vec block[SUMS] = {0}, total[SUMS] = {0}, compensation[SUMS] = {0};
+        for (size_t left = length;; left -= BLOCK) {
+            bool last = left < BLOCK + STEP;
+            sum_block(flags, type, loop, last ? left : BLOCK, ahead, &at, block);
+            if (flags & TAKES_ABSMAX) total[ABSMAX] = max_magnitude(total[ABSMAX], block[ABSMAX]);
+            if (flags & MOMENTS && left == length)
+                total[SUM] = OPAQUE_COPY(block[SUM]); /* this prevents if-conversion */
+            else
+                add_partial(SUM, LANES, total, compensation, block);
+            if (last) break;
+        }
+        EACH_STATISTIC(sum, SUM, ABSMAX)
+            UNROLL(r, mr)
+                statistic(s, sum)[row + r] =
+                    total[sum == ABSMAX ? ABSMAX : SUM]
+                         [sum == SQUARES && flags & TAKES_SUM ? mr + r : r];
+    }
+}
+
+MICROKERNEL(sum_rows) {
+    /* 16 accumulators cover the latency of a multiply-add on every core, and leave registers for
+     * the loads: four rows with one kind of sum, or two rows with both. */
+    size_t mr = together > 1 && (flags & MOMENTS) == MOMENTS ? together / 2 : together;
+    bool common = mr > 1 && (x_type == REAL || flags & TAKES_SQUARES);
+    size_t rows = tile->rows, bulk = common ? rows - rows % mr : 0;
+    assert(tile->length >= (mr > 1 ? STEP : flags & SCALED ? 1 : LANES));
+    assert(tile->length % LANES == 0 || !(flags & ADDS));
+    sum_range(flags, x_type, in_rows(mr, together, STEP), tile, 0, bulk, statistics);
+    sum_range(flags, x_type, in_rows(1, together, STEP), tile, bulk, rows, statistics);
+    (void)y_type;
+}
+
+/* ---- In columns. The tile is a few lines: its `rows` are those, and its `length` is the lanes of
+ * one. A step of lanes goes down all the lines, with its statistics in registers. ---- */
+
+/* After a lane's statistics comes what rounding has taken from its SUM, and from its SQUARES. */
+enum { COMPENSATION = STATISTICS_OF_ROW, STATISTICS_OF_LANE = COMPENSATION + 2 };
+
+/* Sets one sum of some lanes to `part`, or adds that with compensation. */
+INLINE void add_to_lanes(size_t lane, size_t width, enum statistic sum, struct statistics s,
+                         bool accumulates, const step part) {
+    step total, compensation = {0};
+    EACH_VECTOR(k) total[k] = part[k];
+    if (accumulates) {
+        load(REAL, statistic(s, sum), lane, width, total);
+        if (sum != ABSMAX) load(REAL, statistic(s, COMPENSATION + sum), lane, width, compensation);
+        add_partial(sum, width, total, compensation, part);
+    }
+    store(REAL, statistic(s, sum), lane, width, total);
+    if (sum != ABSMAX) store(REAL, statistic(s, COMPENSATION + sum), lane, width, compensation);
+}
+
+INLINE void sum_down(size_t lane, size_t width, unsigned flags, enum dtype type, size_t together,
+                     const struct tile *lines, struct statistics s) {
+    struct summing at = {.x = cursor_at(&lines->x, 0, lane * element_size(type))};
+    struct microtile one = in_columns(1, width), pair = in_columns(2, width);
+    size_t left = lines->rows;
+    load_terms(flags, one, from_row(s, lane), &at.by);
+    for (; together > 1 && type == REAL && width == STEP && left >= 2; left -= 2)
+        sum_microtile(flags, type, pair, LATER, &at);
+    for (; left; left--) sum_microtile(flags, type, one, LATER, &at);
+    EACH_STATISTIC(sum, SUM, ABSMAX)
+        add_to_lanes(lane, width, sum, s, lines->accumulates, at.sums[sum][0]);
+}
+
+MICROKERNEL(sum_columns) {
+    const struct tile lines = *tile; /* a copy that no store can alias */
+    IN_STEPS(lines.length, sum_down, flags & ~(ADDS | KEEPS), x_type, together, &lines, statistics);
+    (void)y_type;
+}

@@ -21,7 +21,7 @@
  * Memory. No byte outside the arrays is touched, and they need no alignment.
  *
  * Threads. The functions start no thread, and may be called from many at once. The instruction set
- * is chosen on the first call, from what the CPU has.
+ * is chosen as the library loads, from what the CPU has.
  */
 #ifndef ARMNORM_H
 #define ARMNORM_H

@@ -11,6 +11,11 @@ struct applying {
     bool streams;
 };
 
+/* Whether there is such a parameter, with a value for each element. */
+INLINE bool by_element(unsigned flags, unsigned parameter) {
+    return flags & parameter && !(flags & UNIFORM);
+}
+
 /* From x, as it was loaded into z, to y. The parameters are loaded between the stages, where an
  * in-order core would else wait for a result. Rows that are taken together share them. fmla
  * overwrites its addend, so each row needs the bias anew, and only the last one moves on. */
@@ -24,11 +29,10 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
     EACH_OF_MICROTILE(i)
         y[i] =
             flags & BIASED && flags & UNIFORM ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
-    if (flags & BIASED && !(flags & UNIFORM))
+    if (by_element(flags, BIASED))
         EACH_STEP(i) load_next(REAL, &at->bias, mt, 0, row_of(mt, i) == mt.mr - 1, y + i);
     deviate(flags, mt, &at->by, z);
-    if (flags & WEIGHTED && !(flags & UNIFORM) &&
-        (!mt.in_columns || (mt.mr == 1 && at->weight.stride)))
+    if (by_element(flags, WEIGHTED) && (!mt.in_columns || (mt.mr == 1 && at->weight.stride)))
         EACH_STEP(i)
             if (row_of(mt, i) == 0) load_next(REAL, &at->weight, mt, 0, true, at->weights + i);
     if (flags & SHIFTED) subtract(mt, &at->by, SHIFT, z);
@@ -76,7 +80,7 @@ INLINE void apply_steps(unsigned flags, enum dtype x_type, enum dtype y_type, st
     if (!mt.in_columns) move_along(&at->x, x_type, mt.mr, 0);
 }
 
-/* A parameter that is missing has one value, which changes no bit. */
+/* A UNIFORM parameter that is missing has one value, which changes no bit. */
 INLINE void begin_applying(unsigned flags, const struct tile *tile, size_t row, size_t column,
                            enum dtype x_type, enum dtype y_type, struct applying *at) {
     static const real one = 1, zero = -0.0f;
@@ -84,9 +88,9 @@ INLINE void begin_applying(unsigned flags, const struct tile *tile, size_t row, 
     at->x = cursor_at(&tile->x, row, column * element_size(x_type));
     at->y = cursor_at(&tile->y, row, column * element_size(y_type));
     at->weight.next = (char *)&one, at->bias.next = (char *)&zero;
-    if (flags & WEIGHTED && (!(flags & UNIFORM) || tile->weight.data))
+    if (by_element(flags, WEIGHTED) || tile->weight.data)
         at->weight = cursor_at(&tile->weight, row, offset);
-    if (flags & BIASED && (!(flags & UNIFORM) || tile->bias.data))
+    if (by_element(flags, BIASED) || tile->bias.data)
         at->bias = cursor_at(&tile->bias, row, offset);
 }
 
@@ -101,10 +105,6 @@ INLINE void apply_along(unsigned flags, enum dtype x_type, enum dtype y_type, st
                         size_t length, struct applying *at) {
     size_t mr = loop.mr, iteration = loop.steps / mr * STEP, size = element_size(x_type);
     vec last[ROWS_TOGETHER];
-    if (flags & SCALED && length < LANES) { /* only the fallback has such rows */
-        for (; length; length--) apply_steps(flags, x_type, y_type, in_rows(1, 1, 1), at);
-        return;
-    }
     if (UNLIKELY(length % LANES))
         UNROLL(r, mr) {
             const char *tail = at->x.at[r] + (length - LANES) * size;
@@ -119,9 +119,8 @@ INLINE void apply_along(unsigned flags, enum dtype x_type, enum dtype y_type, st
         if (UNLIKELY(left < LANES)) {
             UNROLL(r, mr) at->x.at[r] = (char *)&last[r];
             move_along(&at->y, y_type, mr, left - LANES);
-            if (flags & WEIGHTED && !(flags & UNIFORM))
-                move_along(&at->weight, REAL, 1, left - LANES);
-            if (flags & BIASED && !(flags & UNIFORM)) move_along(&at->bias, REAL, 1, left - LANES);
+            if (by_element(flags, WEIGHTED)) move_along(&at->weight, REAL, 1, left - LANES);
+            if (by_element(flags, BIASED)) move_along(&at->bias, REAL, 1, left - LANES);
         }
         apply_steps(flags, x_type, y_type, in_rows(mr, mr, LANES), at);
     }
@@ -144,8 +143,8 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, st
     for (size_t row = from; row < to; row += loop.mr) {
         next_rows(&at.x, loop.mr), next_rows(&at.y, loop.mr);
         next_uniform(flags, loop.mr, &at);
-        if (flags & WEIGHTED && !(flags & UNIFORM)) next_rows(&at.weight, 1);
-        if (flags & BIASED && !(flags & UNIFORM)) next_rows(&at.bias, 1);
+        if (by_element(flags, WEIGHTED)) next_rows(&at.weight, 1);
+        if (by_element(flags, BIASED)) next_rows(&at.bias, 1);
         load_terms(flags, loop, from_row(s, row), &at.by);
         apply_along(flags, x_type, y_type, loop, length, &at);
     }
@@ -162,11 +161,11 @@ MICROKERNEL(apply_rows) {
         together > 1 && common && may_go_together(flags, tile) ? rows - rows % together : 0;
     struct microtile all = in_rows(together, together, STEP),
                      one = in_rows(1, smaller(together, 2), STEP);
-    assert(tile->length >= LANES || flags & SCALED);
+    assert(tile->length >= LANES);
 #ifdef HAS_STREAMING
     if (x_type == y_type && IS_SPECIALISED(y_type) && UNLIKELY(tile->beyond_cache))
         return apply_range(flags | BEYOND_CACHE, x_type, y_type, one, tile, 0, rows, statistics);
-    flags &= ~BEYOND_CACHE;
+    flags &= ~BEYOND_CACHE; /* for the general copy, whose flags are not constants */
 #endif
     apply_range(flags, x_type, y_type, all, tile, 0, bulk, statistics);
     apply_range(flags, x_type, y_type, one, tile, bulk, rows, statistics);
@@ -181,7 +180,7 @@ INLINE void apply_down(size_t lane, size_t width, unsigned flags, enum dtype x_t
     size_t left = lines->rows, mr = flags & UNIFORM ? smaller(together, 2) : together;
     begin_applying(flags, lines, 0, lane, x_type, y_type, &at);
     load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
-    if (flags & WEIGHTED && !(flags & UNIFORM)) load(REAL, at.weight.next, 0, width, at.weights);
+    if (by_element(flags, WEIGHTED)) load(REAL, at.weight.next, 0, width, at.weights);
     if (mr > 1 && x_type == REAL && width == STEP && may_go_together(flags, lines))
         for (; left >= mr; left -= mr)
             apply_steps(flags, x_type, y_type, in_columns(mr, STEP), &at);

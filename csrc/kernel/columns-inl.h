@@ -128,7 +128,7 @@ NOINLINE void broadcast(struct strip *strip, enum statistic which) {
 
 INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned flags) {
     strip->flags = flags | IN_COLUMNS;
-    EACH_STATISTIC(term, SCALE, RSTD) broadcast(strip, term);
+    EACH_TERM(term) broadcast(strip, term);
     parallel_for(strip->tile.team, run, strip, strip->segments);
 }
 
@@ -137,7 +137,7 @@ INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned fl
 NOINLINE void sum_strip(const struct fallback *fallback, unsigned flags) {
     struct strip *strip = fallback->context;
     run_on_segments(strip, sum_segment, flags);
-    EACH_STATISTIC(sum, SUM, ABSMAX) gather_sum(strip, sum);
+    EACH_SUM(sum) gather_sum(strip, sum);
 }
 
 INLINE void lay_out(struct strip *strip, const struct tile *tile) {

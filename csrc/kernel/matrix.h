@@ -12,6 +12,9 @@ enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
 #define FLOAT_TINY 0x1p-80f
 #define FLOAT_VAST 0x1p120f
 
+/* From place n on, four factors that keep a vector's last n lanes. */
+static const float LAST_LANES[] = {0, 0, 0, 0, 1, 1, 1};
+
 struct matrix {
     const float *x, *scale, *bias; /* scale and bias may be NULL; RMS norm has no bias here */
     float *y;                      /* may be x */

@@ -140,7 +140,7 @@ struct terms {
 
 INLINE void load_terms(unsigned flags, struct microtile mt, struct statistics s, struct terms *by) {
     size_t width = mt.in_columns ? mt.width : mt.mr > 1 ? LANES : 1;
-    EACH_STATISTIC(which, SCALE, RSTD)
+    EACH_TERM(which)
         EACH_VECTOR(k) /* one by one, to leave the fours of registers free */
             load(REAL, statistic(s, which), k * LANES, smaller(width, LANES), by->of[which] + k);
 }

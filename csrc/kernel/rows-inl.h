@@ -46,8 +46,7 @@ NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
         finish_streaming(&part);
     } else {
         unsigned flags = row->flags;
-        EACH_STATISTIC(term, SCALE, CENTRE)
-            row->sums[segment][term] = *statistic(row->statistics, term);
+        EACH_TERM(term) row->sums[segment][term] = *statistic(row->statistics, term);
         run_sums(flags, &part, (struct statistics){row->sums[segment], 1});
     }
     (void)worker;
@@ -58,7 +57,7 @@ NOINLINE void run_segments(unsigned flags, const struct tile *tile, struct stati
     size_t segments = count_segments(tile->length);
     assert(tile->rows == 1);
     parallel_for(tile->team, run_segment, &row, segments);
-    EACH_STATISTIC(sum, SUM, ABSMAX)
+    EACH_SUM(sum)
         *statistic(statistics, sum) = total_of(sum, &row.sums[0][sum], segments, STATISTICS_OF_ROW);
 }
 

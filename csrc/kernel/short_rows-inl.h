@@ -67,10 +67,7 @@ INLINE void sum_short(enum statistic sum, bool of_sizes, struct shape shape, sho
     EACH_OF_ROW(k)
         EACH_ROW(r) {
             vec term = of_sizes ? absolute(d[r][k]) : d[r][k];
-            if (sum == SQUARES)
-                totals[r] = IN_ORDER(k == 0 ? term * term : multiply_add(term, term, totals[r]));
-            else if (sum != CENTRE || k == 0)
-                totals[r] = IN_ORDER(k == 0 ? term : combine(sum, totals[r], term));
+            if (sum != CENTRE || k == 0) totals[r] = accumulate(sum, k == 0, totals[r], term);
         }
     if (!shape.transposed) across_lanes(sum, shape.sets * LANES, totals);
 }
@@ -228,13 +225,20 @@ NOINLINE size_t short_rows(const struct tile *tile, size_t first, size_t rows) {
 
 /* ---- Any tile of short rows ---- */
 
+NOINLINE void sum_as_column(const struct fallback *fallback, unsigned flags) {
+    run_sums(flags | IN_COLUMNS, fallback->context, fallback->statistics);
+}
+
+/* The row microkernels need a whole vector, so the fallback takes a short row as a column. */
 NOINLINE void rescale_short_row(const struct tile *tile, size_t row) {
-    real room[STATISTICS_OF_ROW] = {0};
+    real room[STATISTICS_OF_LANE] = {0};
     struct statistics s = {room, 1};
-    struct tile alone;
+    struct tile alone, lines;
     slice_rows(&alone, tile, row, 1);
-    rescale_rows(&(struct fallback){&alone, s, sum_rows_again, NULL});
-    run_apply(apply_flags(&alone, SCALED | FAR), &alone, s);
+    lines = alone, lines.parts = tile->length, lines.uniform = true;
+    split_row(&lines);
+    rescale_rows(&(struct fallback){&alone, s, sum_as_column, &lines});
+    run_apply(DOWN | SCALED | FAR | UNIFORM | AFFINE, &lines, s);
 }
 
 NOINLINE void normalize_short_reals(const struct tile *tile) {

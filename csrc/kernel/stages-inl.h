@@ -73,7 +73,7 @@ INLINE void split_row(struct tile *row) {
 NOINLINE void apply_split_row(unsigned flags, struct tile *parts, struct statistics s) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS];
     size_t left = parts->rows;
-    EACH_STATISTIC(which, SCALE, RSTD)
+    EACH_TERM(which)
         for (size_t i = 0; i < smaller(left, BATCH_ROWS); i += LANES)
             store_vec(REAL, (char *)(room[which] + i), splat(*statistic(s, which)));
     for (;; skip_rows(parts, BATCH_ROWS)) {

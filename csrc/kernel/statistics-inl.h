@@ -9,8 +9,8 @@
 /* A sum microkernel takes the first three from a row's deviations, d = x * scale - centre.
  * An apply microkernel writes y = (d - shift) * rstd * weight + bias. */
 enum statistic {
-    SUM,     /* of d */
     SQUARES, /* the sum of d^2 */
+    SUM,     /* of d */
     ABSMAX,  /* the largest |d| */
     SUMS,
     SCALE = SUMS, /* a power of two, so it costs no accuracy */
@@ -23,8 +23,8 @@ enum statistic {
 
 /* Which terms of those two formulas a microkernel has. They are constants in every hot loop. */
 enum flags {
-    TAKES_SUM = 1 << SUM,
     TAKES_SQUARES = 1 << SQUARES,
+    TAKES_SUM = 1 << SUM,
     TAKES_ABSMAX = 1 << ABSMAX,
     SCALED = 1 << SCALE,
     CENTRED = 1 << CENTRE,
@@ -52,9 +52,13 @@ enum flags {
     FAR = CENTRED | SHIFTED, /* for a mean that is far from 0 */
 };
 
-/* The statistics from `first` to `last` that the flags name. */
-#define EACH_STATISTIC(which, first, last) \
-    UNROLLED for (size_t which = first; which <= last; which++) if (flags & 1 << which)
+/* The sums that `flags` names, and the statistics that it names as terms of those formulas. */
+#define EACH_SUM(sum) \
+    UNROLL(sum, SUMS) \
+        if (flags & 1 << sum)
+#define EACH_TERM(term)    \
+    UNROLL(term, RSTD + 1) \
+        if (term >= SCALE && flags & 1 << term)
 
 /* The sums that an operation takes first. */
 INLINE unsigned first_sums(enum operation operation) {
@@ -71,6 +75,12 @@ INLINE enum statistic size_sum(enum operation operation) {
 
 INLINE vec combine(enum statistic sum, vec a, vec b) {
     return sum == ABSMAX ? max_magnitude(a, b) : a + b;
+}
+
+/* The first term sets a sum, which saves clearing it. */
+INLINE vec accumulate(enum statistic sum, bool first, vec so_far, vec term) {
+    if (sum == SQUARES) return IN_ORDER(first ? term * term : multiply_add(term, term, so_far));
+    return IN_ORDER(first ? term : combine(sum, so_far, term));
 }
 
 /* Kahan's summation: `compensation` keeps what rounding has taken from the total, so that the error

@@ -9,11 +9,8 @@ struct summing {
     step sums[SUMS][ROWS_TOGETHER];
 };
 
-enum place {
-    FIRST, /* step of a block, which sets the accumulators and so saves clearing them */
-    LATER,
-    TAIL, /* a last vector, some of whose lanes were counted already */
-};
+/* Of a step in its block. The tail is a last vector, some of whose lanes were counted already. */
+enum place { FIRST, LATER, TAIL };
 
 INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *residual, vec d[]) {
     struct microtile piece = mt;
@@ -42,24 +39,14 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, 
         if (place == TAIL) d[i] *= at->counted;
         sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? IN_ORDER(absolute(d[i])) : d[i];
     }
-    EACH_STEP(i) {
-        size_t row = mt.in_columns ? 0 : row_of(mt, i), width = mt.width;
-        vec *squares = at->sums[SQUARES][row];
-        if (flags & TAKES_SQUARES)
-            EACH_VECTOR(k)
-                squares[k] =
-                    IN_ORDER(place == FIRST ? d[i + k] * d[i + k]
-                                            : multiply_add(d[i + k], d[i + k], squares[k]));
-        EACH_STATISTIC(sum, SUM, ABSMAX)
-            EACH_VECTOR(k) {
-                if (sum == SQUARES) break;
+    EACH_STEP(i)
+        EACH_SUM(sum)
+            UNROLL(k, per_step(mt)) {
                 vec term = sum == ABSMAX || flags & ABSOLUTE ? sizes[i + k] : d[i + k];
-                vec *own = &at->sums[sum][row][k];
-                *own = IN_ORDER(place != FIRST ? combine(sum, *own, term)
-                                : flags & (KEEPS | CENTRED | ABSOLUTE | TAKES_ABSMAX) ? moved(term)
-                                                                                      : term);
+                if (place == FIRST && sum != SQUARES && flags != MOMENTS) term = moved(term);
+                vec *own = &at->sums[sum][mt.in_columns ? 0 : row_of(mt, i)][k];
+                *own = accumulate(sum, place == FIRST, *own, term);
             }
-    }
     if (flags & KEEPS) store_microtile(REAL, &at->total, mt, kept);
 }
 
@@ -78,13 +65,12 @@ INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum
     move_sums_along(flags, type, mt.mr, 0, at);
 }
 
-/* Sums `left` columns, in iterations like `loop`. It prefetches so many rows `ahead`, if any.
- * block[SUM] gets the rows' plain sums and then their squares, a lane to each. */
+/* Sums `left` columns into each row's first accumulators, in iterations like `loop`. It prefetches
+ * so many rows `ahead`, if any. */
 INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, size_t left,
-                      size_t ahead, struct summing *at, vec block[SUMS]) {
+                      size_t ahead, struct summing *at) {
     size_t mr = loop.mr, iteration = loop.steps / mr * STEP;
     struct microtile one_step = in_rows(mr, mr, STEP), one_vector = in_rows(mr, mr, LANES);
-    bool under_a_vector = flags & SCALED && left < LANES; /* only the fallback has such rows */
     if (mr > 1 || left >= STEP)
         sum_steps(flags, type, one_step, FIRST, at), left -= STEP;
     else
@@ -99,7 +85,7 @@ INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, si
     for (; left >= iteration; left -= iteration) sum_steps(flags, type, loop, LATER, at);
     for (; iteration > STEP && left >= STEP; left -= STEP)
         sum_steps(flags, type, one_step, LATER, at);
-    EACH_STATISTIC(sum, SUM, ABSMAX)
+    EACH_SUM(sum)
         UNROLL(r, mr) {
             vec *v = at->sums[sum][r];
 #ifdef HAS_FHM_BF16
@@ -110,22 +96,20 @@ INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, si
 
     for (; left >= LANES; left -= LANES) sum_steps(flags, type, one_vector, LATER, at);
     if (!(flags & ADDS) && UNLIKELY(left)) {
-        at->counted = last_lanes(under_a_vector ? 1 : left);
-        if (under_a_vector)
-            for (; left; left--) sum_steps(flags, type, in_rows(1, 1, 1), TAIL, at);
-        else {
-            move_sums_along(flags, type, mr, (ptrdiff_t)left - LANES, at);
-            sum_steps(flags, type, one_vector, TAIL, at);
-        }
+        at->counted = last_lanes(left);
+        move_sums_along(flags, type, mr, (ptrdiff_t)left - LANES, at);
+        sum_steps(flags, type, one_vector, TAIL, at);
     }
+}
+
+/* A lane to each row, and with two kinds of sum the second kind's after them. */
+INLINE vec reduce_rows(unsigned flags, size_t mr, const struct summing *at) {
     vec all[2 * ROWS_TOGETHER] = {0};
     size_t count = 0;
-    EACH_STATISTIC(sum, SUM, SQUARES)
+    EACH_SUM(sum)
         UNROLL(r, mr) all[count++] = at->sums[sum][r][0];
-    if (count)
-        across_lanes(SUM, (flags & MOMENTS) == MOMENTS ? 2 * mr : mr, all), block[SUM] = all[0];
-    UNROLL(r, mr) all[r] = at->sums[ABSMAX][r][0];
-    if (flags & TAKES_ABSMAX) across_lanes(ABSMAX, mr, all), block[ABSMAX] = all[0];
+    across_lanes(flags == TAKES_ABSMAX ? ABSMAX : SUM, flags == MOMENTS ? 2 * mr : mr, all);
+    return all[0];
 }
 
 /* Rows `from` to `to` of a tile. The last block of each has at least one whole step. */
@@ -142,22 +126,23 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
         if (flags & ADDS) next_rows(&at.residual, mr);
         if (flags & KEEPS) next_rows(&at.total, mr);
         load_terms(flags, loop, from_row(s, row), &at.by);
-        vec block[SUMS] = {0}, total[SUMS] = {0}, compensation[SUMS] = {0};
+        vec total = splat(0), compensation = total, absmax = total;
         for (size_t left = length;; left -= BLOCK) {
             bool last = left < BLOCK + STEP;
-            sum_block(flags, type, loop, last ? left : BLOCK, ahead, &at, block);
-            if (flags & TAKES_ABSMAX) total[ABSMAX] = max_magnitude(total[ABSMAX], block[ABSMAX]);
+            sum_block(flags, type, loop, last ? left : BLOCK, ahead, &at);
+            if (flags & TAKES_ABSMAX)
+                absmax = max_magnitude(absmax, reduce_rows(TAKES_ABSMAX, mr, &at));
+            vec block = flags & MOMENTS ? reduce_rows(flags & MOMENTS, mr, &at) : total;
             if (flags & MOMENTS && left == length)
-                total[SUM] = OPAQUE_COPY(block[SUM]); /* this prevents if-conversion */
+                total = OPAQUE_COPY(block); /* this prevents if-conversion */
             else
-                add_partial(SUM, LANES, total, compensation, block);
+                add_partial(SUM, LANES, &total, &compensation, &block);
             if (last) break;
         }
-        EACH_STATISTIC(sum, SUM, ABSMAX)
-            UNROLL(r, mr)
-                statistic(s, sum)[row + r] =
-                    total[sum == ABSMAX ? ABSMAX : SUM]
-                         [sum == SQUARES && flags & TAKES_SUM ? mr + r : r];
+        EACH_SUM(sum) {
+            size_t first = sum == SUM && flags & TAKES_SQUARES ? mr : 0;
+            UNROLL(r, mr) statistic(s, sum)[row + r] = sum == ABSMAX ? absmax[r] : total[first + r];
+        }
     }
 }
 
@@ -167,7 +152,7 @@ MICROKERNEL(sum_rows) {
     size_t mr = together > 1 && (flags & MOMENTS) == MOMENTS ? together / 2 : together;
     bool common = mr > 1 && (x_type == REAL || flags & TAKES_SQUARES);
     size_t rows = tile->rows, bulk = common ? rows - rows % mr : 0;
-    assert(tile->length >= (mr > 1 ? STEP : flags & SCALED ? 1 : LANES));
+    assert(tile->length >= (mr > 1 ? STEP : LANES));
     assert(tile->length % LANES == 0 || !(flags & ADDS));
     sum_range(flags, x_type, in_rows(mr, together, STEP), tile, 0, bulk, statistics);
     sum_range(flags, x_type, in_rows(1, together, STEP), tile, bulk, rows, statistics);
@@ -177,7 +162,7 @@ MICROKERNEL(sum_rows) {
 /* ---- In columns. The tile is a few lines: its `rows` are those, and its `length` is the lanes of
  * one. A step of lanes goes down all the lines, with its statistics in registers. ---- */
 
-/* After a lane's statistics comes what rounding has taken from its SUM, and from its SQUARES. */
+/* After a lane's statistics comes what rounding has taken from its first two sums. */
 enum { COMPENSATION = STATISTICS_OF_ROW, STATISTICS_OF_LANE = COMPENSATION + 2 };
 
 /* Sets one sum of some lanes to `part`, or adds that with compensation. */
@@ -203,8 +188,7 @@ INLINE void sum_down(size_t lane, size_t width, unsigned flags, enum dtype type,
     for (; together > 1 && type == REAL && width == STEP && left >= 2; left -= 2)
         sum_microtile(flags, type, pair, LATER, &at);
     for (; left; left--) sum_microtile(flags, type, one, LATER, &at);
-    EACH_STATISTIC(sum, SUM, ABSMAX)
-        add_to_lanes(lane, width, sum, s, lines->accumulates, at.sums[sum][0]);
+    EACH_SUM(sum) add_to_lanes(lane, width, sum, s, lines->accumulates, at.sums[sum][0]);
 }
 
 MICROKERNEL(sum_columns) {

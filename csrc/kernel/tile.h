@@ -11,22 +11,10 @@
 #include "armnorm.h"
 #include "kernel/compiler.h"
 
-enum operation {
-    LAYER_NORM = ARMNORM_LAYER_NORM,
-    RMS_NORM = ARMNORM_RMS_NORM,
-    L2_NORM = ARMNORM_L2_NORM,
-    L1_NORM = ARMNORM_L1_NORM,
-    MAX_NORM = ARMNORM_MAX_NORM,
-};
-
-enum dtype {
-    FLOAT32 = ARMNORM_FLOAT32,
-    FLOAT16 = ARMNORM_FLOAT16,
-    BFLOAT16 = ARMNORM_BFLOAT16,
-    FLOAT64 = ARMNORM_FLOAT64,
-    INT8 = ARMNORM_INT8, /* these two for y alone */
-    UINT8 = ARMNORM_UINT8,
-};
+/* armnorm.h's, under short names. The last two types are for y alone. */
+enum operation { LAYER_NORM, RMS_NORM, L2_NORM, L1_NORM, MAX_NORM };
+enum dtype { FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT8, UINT8 };
+_Static_assert(+MAX_NORM == ARMNORM_MAX_NORM && +UINT8 == ARMNORM_UINT8, "as in armnorm.h");
 
 enum role { X, WEIGHT, BIAS, Y, RESIDUAL, TOTAL, MEAN, SPREAD, INV_STD, GATE, ROLES };
 

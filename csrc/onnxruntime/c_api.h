@@ -1,7 +1,6 @@
 /* The part of ONNX Runtime's C interface that the operators use, so that building needs none of its
  * headers. The interface is a table of functions that only ever grows at its end. */
-#ifndef ARMNORM_ONNXRUNTIME_C_API_H
-#define ARMNORM_ONNXRUNTIME_C_API_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -108,5 +107,3 @@ static inline bool succeeded(const ort_api *api, ort_status status) {
     api->ReleaseStatus(status);
     return !status;
 }
-
-#endif

@@ -5,17 +5,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "armnorm.h"
-
-const char *armnorm_input_name(enum role role) {
-    static const char *const NAMES[] = {[X] = "X",
-                                        [SCALE] = "scale",
-                                        [BIAS] = "bias",
-                                        [RESIDUAL] = "residual",
-                                        [ADDEND] = "the sum's bias"};
-    return NAMES[role];
-}
-
 ort_status armnorm_refuse(const struct node *node, const char *format, ...) {
     char message[512] = "armnorm: ";
     size_t used = strlen(message);
@@ -41,10 +30,10 @@ static ort_status read_type(const struct node *node, const ort_layout *layout, c
     return armnorm_refuse(node, "%s must have a float type, not ONNX's type %d", name, type);
 }
 
-static ort_status read_layout(const struct node *node, const ort_value *value, enum role role,
+static ort_status read_layout(const struct node *node, const ort_value *value, unsigned role,
                               struct tensor *tensor) {
     const ort_api *api = node->api;
-    const char *name = armnorm_input_name(role);
+    const char *name = INPUT_NAMES[role];
     ort_layout *layout;
     ORT_TRY(api->GetTensorTypeAndShape(value, &layout));
     ort_status status = read_type(node, layout, name, &tensor->type);
@@ -65,7 +54,7 @@ static ort_status read_address(const struct node *node, ort_value *value, struct
 ort_status armnorm_read_inputs(const struct node *node, const ort_context *context,
                                struct tensor *tensors) {
     for (size_t i = 0; i < node->inputs; i++) {
-        enum role role = node->signature->inputs[i];
+        unsigned role = node->signature->inputs[i];
         ort_value *value = NULL;
         ORT_TRY(node->api->KernelContext_GetInput(context, i, &value));
         if (!value) continue;
@@ -81,7 +70,7 @@ ort_status armnorm_read_inputs(const struct node *node, const ort_context *conte
 ort_status armnorm_allocate_outputs(const struct node *node, ort_context *context,
                                     struct tensor *tensors) {
     for (size_t i = 0; i < node->outputs; i++) {
-        enum role role = node->signature->outputs[i];
+        unsigned role = node->signature->outputs[i];
         const struct shape *shape = &tensors[role].shape;
         ort_value *value = NULL;
         ORT_TRY(node->api->KernelContext_GetOutput(context, i, shape->sizes, shape->rank, &value));
@@ -151,7 +140,8 @@ static ort_status read_attributes(struct node *node, const ort_node *source) {
                               "the attribute epsilon must be a float, finite and not negative");
 
     ORT_TRY(read_axes(node, source));
-    if (has_activation(node->signature)) ORT_TRY(read_activation(node, source));
+    if (node->signature->domain == OWN_DOMAIN && node->signature->version == 2)
+        ORT_TRY(read_activation(node, source));
     if (kind == GROUP_NODE &&
         (!read_integer(node, source, "num_groups", &node->groups) || node->groups < 1))
         return armnorm_refuse(node, "the attribute num_groups must be a positive integer");
@@ -168,12 +158,11 @@ static ort_status read_attributes(struct node *node, const ort_node *source) {
 
 static ort_status read_constants(struct node *node, const ort_node *source) {
     for (size_t i = 0; i < node->inputs; i++) {
-        enum role role = node->signature->inputs[i];
-        int is_constant = 0;
+        unsigned role = node->signature->inputs[i];
         ort_value *value;
-        ORT_TRY(node->api->KernelInfoGetConstantInput_tensor(source, i, &is_constant, &value));
-        if (is_constant) ORT_TRY(read_layout(node, value, role, &node->known[role]));
-        node->is_constant[role] = is_constant;
+        ORT_TRY(node->api->KernelInfoGetConstantInput_tensor(source, i, &node->is_constant[role],
+                                                             &value));
+        if (node->is_constant[role]) ORT_TRY(read_layout(node, value, role, &node->known[role]));
     }
     return NULL;
 }

@@ -1,6 +1,4 @@
 /* Tells ONNX Runtime which operators there are, and what their inputs and outputs may be. */
-#include "onnxruntime/operators.h"
-
 #include <stdlib.h>
 
 #include "onnxruntime/node.h"
@@ -8,28 +6,29 @@
 /* clang-format off */
 static const struct signature SIGNATURES[] = {
     /* docs/rewrite.md defines armnorm's own. Files store them, so a name keeps its meaning. */
-    {"LayerNorm",    OWN_DOMAIN, 1, LAYER_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD, MEAN}},
-    {"RMSNorm",      OWN_DOMAIN, 1, RMS_NODE,      {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD}},
-    {"LpNorm",       OWN_DOMAIN, 1, LP_NODE,       {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
-    {"GroupNorm",    OWN_DOMAIN, 1, GROUP_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
-    {"InstanceNorm", OWN_DOMAIN, 1, INSTANCE_NODE, {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+    {"LayerNorm",    OWN_DOMAIN, 1, LAYER_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD, MEAN}},
+    {"RMSNorm",      OWN_DOMAIN, 1, RMS_NODE,      {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD}},
+    {"LpNorm",       OWN_DOMAIN, 1, LP_NODE,       {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
+    {"GroupNorm",    OWN_DOMAIN, 1, GROUP_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
+    {"InstanceNorm", OWN_DOMAIN, 1, INSTANCE_NODE, {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
 
-    {"LayerNormAct",    OWN_DOMAIN, 2, LAYER_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD, MEAN}},
-    {"RMSNormAct",      OWN_DOMAIN, 2, RMS_NODE,      {X, SCALE, BIAS, RESIDUAL}, {Y, SUM, INV_STD}},
-    {"GroupNormAct",    OWN_DOMAIN, 2, GROUP_NODE,    {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
-    {"InstanceNormAct", OWN_DOMAIN, 2, INSTANCE_NODE, {X, SCALE, BIAS, RESIDUAL}, {Y, SUM}},
+    /* These end in an activation. They have new names, as an older library ignores an attribute. */
+    {"LayerNormAct",    OWN_DOMAIN, 2, LAYER_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD, MEAN}},
+    {"RMSNormAct",      OWN_DOMAIN, 2, RMS_NODE,      {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD}},
+    {"GroupNormAct",    OWN_DOMAIN, 2, GROUP_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
+    {"InstanceNormAct", OWN_DOMAIN, 2, INSTANCE_NODE, {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
 
-    {"LayerNormalization",           ONNX_DOMAIN, 17, LAYER_NODE,    {X, SCALE, BIAS}, {Y, MEAN, INV_STD}},
-    {"RMSNormalization",             ONNX_DOMAIN, 23, RMS_NODE,      {X, SCALE},       {Y}},
-    {"SimplifiedLayerNormalization", ONNX_DOMAIN, 1,  RMS_NODE,      {X, SCALE},       {Y, INV_STD}},
-    {"LpNormalization",              ONNX_DOMAIN, 22, LP_NODE,       {X},              {Y}},
-    {"GroupNormalization",           ONNX_DOMAIN, 21, GROUP_NODE,    {X, SCALE, BIAS}, {Y}},
-    {"InstanceNormalization",        ONNX_DOMAIN, 22, INSTANCE_NODE, {X, SCALE, BIAS}, {Y}},
+    {"LayerNormalization",           ONNX_DOMAIN, 17, LAYER_NODE,    {X, WEIGHT, BIAS}, {Y, MEAN, INV_STD}},
+    {"RMSNormalization",             ONNX_DOMAIN, 23, RMS_NODE,      {X, WEIGHT},       {Y}},
+    {"SimplifiedLayerNormalization", ONNX_DOMAIN, 1,  RMS_NODE,      {X, WEIGHT},       {Y, INV_STD}},
+    {"LpNormalization",              ONNX_DOMAIN, 22, LP_NODE,       {X},               {Y}},
+    {"GroupNormalization",           ONNX_DOMAIN, 21, GROUP_NODE,    {X, WEIGHT, BIAS}, {Y}},
+    {"InstanceNormalization",        ONNX_DOMAIN, 22, INSTANCE_NODE, {X, WEIGHT, BIAS}, {Y}},
 
     {"SkipLayerNormalization", MICROSOFT_DOMAIN, 1, LAYER_NODE,
-     {X, RESIDUAL, SCALE, BIAS, ADDEND}, {Y, MEAN, INV_STD, SUM}},
+     {X, RESIDUAL, WEIGHT, BIAS, ADDEND}, {Y, MEAN, INV_STD, TOTAL}},
     {"SkipSimplifiedLayerNormalization", MICROSOFT_DOMAIN, 1, RMS_NODE,
-     {X, RESIDUAL, SCALE, ADDEND}, {Y, MEAN, INV_STD, SUM}},
+     {X, RESIDUAL, WEIGHT, ADDEND}, {Y, MEAN, INV_STD, TOTAL}},
 };
 /* clang-format on */
 
@@ -51,13 +50,11 @@ struct overload {
 static const struct overload *overload(const ort_operator *base) { return (const void *)base; }
 
 static const char *name(const ort_operator *self) { return overload(self)->signature->name; }
-
 static int first_version(const ort_operator *self) { return overload(self)->first_version; }
-
 static int last_version(const ort_operator *self) { return overload(self)->last_version; }
 
 /* A kernel that declares no tensors is given nodes of every type that their schema allows. */
-static size_t declared(const ort_operator *self, const enum role *roles) {
+static size_t declared(const ort_operator *self, const unsigned *roles) {
     return overload(self)->type == ORT_ANY_TYPE ? 0 : role_count(roles);
 }
 
@@ -70,12 +67,12 @@ static size_t output_count(const ort_operator *self) {
 }
 
 static int input_type(const ort_operator *self, size_t index) {
-    enum role role = overload(self)->signature->inputs[index];
-    return role == SCALE || role == BIAS ? ORT_ANY_TYPE : overload(self)->type;
+    unsigned role = overload(self)->signature->inputs[index];
+    return role == WEIGHT || role == BIAS ? ORT_ANY_TYPE : overload(self)->type;
 }
 
 static int output_type(const ort_operator *self, size_t index) {
-    enum role role = overload(self)->signature->outputs[index];
+    unsigned role = overload(self)->signature->outputs[index];
     return role == INV_STD || role == MEAN ? ORT_FLOAT32 : overload(self)->type;
 }
 
@@ -127,22 +124,18 @@ static const ort_operator METHODS = {
  * A kernel with a built-in operator's name overrides that operator's. ONNX Runtime also makes a
  * schema of the first entry under each name, which would hide the real one, and with it the shape
  * inference that other fusions need. So the first entry is for a version that no model has. */
-static void describe(const struct signature *signature, struct overload pair[2]) {
-    int version = signature->version;
-    if (signature->domain == OWN_DOMAIN) {
-        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, version, version};
-        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, version, version};
-    } else {
-        pair[0] =
-            (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};
-        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, version};
-    }
-}
-
 static struct overload overloads[OPERATORS][2];
 
-__attribute__((constructor)) static void describe_all(void) {
-    for (size_t i = 0; i < OPERATORS; i++) describe(&SIGNATURES[i], overloads[i]);
+__attribute__((constructor)) static void describe_operators(void) {
+    for (size_t i = 0; i < OPERATORS; i++) {
+        const struct signature *signature = &SIGNATURES[i];
+        bool own = signature->domain == OWN_DOMAIN;
+        int version = signature->version, first = own ? version : UNUSED_VERSION;
+        overloads[i][0] =
+            (struct overload){METHODS, signature, own ? ORT_FLOAT32 : ORT_ANY_TYPE, first, first};
+        overloads[i][1] = (struct overload){METHODS, signature, own ? ORT_FLOAT16 : ORT_ANY_TYPE,
+                                            own ? version : 1, version};
+    }
 }
 
 ort_status armnorm_create_domain(const ort_api *api, enum domain domain, ort_domain **result) {

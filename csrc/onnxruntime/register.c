@@ -6,12 +6,7 @@
  *     armnorm.report   if present, nothing is registered, and armnorm.created receives the counts
  *                      of armnorm_count_nodes
  */
-#include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "armnorm.h"
-#include "onnxruntime/operators.h"
+#include "onnxruntime/node.h"
 
 enum { MAX_ENTRY = 8192 + 1 }; /* ONNX Runtime's limit on a value */
 

@@ -1,7 +1,6 @@
 /* Tensors' shapes. They broadcast from their last axis, so axes are counted from there: `back` 0 is
  * the last. */
-#ifndef ARMNORM_ONNXRUNTIME_SHAPE_H
-#define ARMNORM_ONNXRUNTIME_SHAPE_H
+#pragma once
 
 #include <inttypes.h>
 #include <stdbool.h>
@@ -69,5 +68,3 @@ static inline struct text written(const struct shape *shape) {
                                  i ? ", " : "", shape->sizes[i]);
     return text;
 }
-
-#endif

@@ -1,8 +1,6 @@
 /* The extension's setup and its settings. */
 #include "python/arrays.h"
 
-#include <stdatomic.h>
-
 #include "runtime/backend.h"
 #include "python/binding.h"
 
@@ -13,7 +11,6 @@ int armnorm_add_array_functions(uintptr_t module) {
         {"new_results", (void *)armnorm_python_new_results, METH_FASTCALL, NULL},
         {"bind", (void *)armnorm_python_bind, METH_FASTCALL, NULL},
         {"plan", armnorm_python_plan, METH_VARARGS, NULL},
-        {"result_specs", armnorm_python_result_specs, METH_O, NULL},
         {"stride_pattern", armnorm_python_stride_pattern, METH_O, NULL},
         {"tensor", armnorm_python_tensor, METH_O, NULL},
         {0},
@@ -37,7 +34,7 @@ const char *armnorm_backend_name(size_t index) {
     return backend ? backend->name : NULL;
 }
 
-const char *armnorm_current_backend_name(void) { return armnorm_current_backend()->name; }
+const char *armnorm_current_backend_name(void) { return current_backend()->name; }
 
 void armnorm_use_backend(size_t index) {
     armnorm_selected_backend = armnorm_available_backend(index);

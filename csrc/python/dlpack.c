@@ -220,9 +220,8 @@ static PyObject *tuple_of(const Py_ssize_t *values, int count) {
 }
 
 /* tensor(object): (address, writable, (kind, bits, lanes), shape, strides), or None. */
-PyObject *armnorm_python_tensor(PyObject *module, PyObject *object) {
+PyObject *armnorm_python_tensor(PyObject *Py_UNUSED(module), PyObject *object) {
     struct tensor found;
-    (void)module;
     if (!armnorm_read_tensor(object, &found, true)) Py_RETURN_NONE;
     return Py_BuildValue("Ni(iii)NN", PyLong_FromVoidPtr(found.data), found.writable,
                          found.type.kind, found.type.bits, found.type.lanes,

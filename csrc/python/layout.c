@@ -154,15 +154,14 @@ static PyObject *layout(PyObject *const *arguments, Py_ssize_t count, bool check
 /* layout(describe, options, x, weight, bias, out, other, sum_out): the key, or None if an
  * argument must be converted first. The last arrays may be left out. `describe` and the arrays'
  * classes count by address, so whoever keeps the key must keep them alive. */
-PyObject *armnorm_python_layout(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *armnorm_python_layout(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                                Py_ssize_t count) {
     return layout(arguments, count, true);
 }
 
 /* The same for the torch patch. It trusts a storage's size, as the forward that it replaces does.
  */
-PyObject *armnorm_python_patch_layout(PyObject *module, PyObject *const *arguments,
+PyObject *armnorm_python_patch_layout(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                       Py_ssize_t count) {
-    (void)module;
     return layout(arguments, count, false);
 }

@@ -1,3 +1,4 @@
+/* Another library's OpenMP runtime, such as torch's: its threads, and the CPUs that it holds. */
 #define _GNU_SOURCE
 #include "python/threads.h"
 

@@ -39,7 +39,7 @@ static size_t layout_size(size_t rank) {
 static bool make_plan(struct job_layout *layout, struct plan *plan) {
     layout->job.shape = (const size_t *)layout->words;
     for (enum role role = X; role < ROLES; role++)
-        ((struct armnorm_array *)array_of(&layout->job, role))->strides = strides_in(layout, role);
+        array_of(&layout->job, role)->strides = strides_in(layout, role);
     enum armnorm_status status = armnorm_make_plan(&layout->job, plan);
     if (status != ARMNORM_OK) PyErr_SetString(PyExc_ValueError, armnorm_status_message(status));
     if (status == ARMNORM_OK && !is_empty(plan) && plan->may_overlap)
@@ -86,7 +86,6 @@ PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
     struct cached_plan cached;
     unsigned long long axes;
     PyObject *norm_before_gate, *types, *arrays, *given;
-    (void)module;
     *job = (struct armnorm_job){.size = sizeof *job};
     if (!PyArg_ParseTuple(arguments, "iKIdiOO!O!O!", &job->operation, &axes, &job->flags,
                           &job->weight_offset, &job->activation, &norm_before_gate, &PyList_Type,
@@ -105,7 +104,7 @@ PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments) {
         if (!type) return NULL;
         if (!broadcast(array, role, &layout))
             return PyErr_Format(PyExc_ValueError, "an array does not broadcast to x");
-        *(struct armnorm_array *)array_of(job, role) =
+        *array_of(job, role) =
             (struct armnorm_array){.data = module, .type = (int)PyLong_AsLong(type)}; /* not NULL */
     }
     if (PyErr_Occurred() || !make_plan(&layout, &cached.plan)) return NULL;
@@ -166,8 +165,8 @@ static bool adapt(const struct cached_plan *cached, PyObject *const arrays[ROLES
 /* bind(plan, x, weight, bias, other, results): a struct call, as bytes. It points into the plan and
  * the arrays. `other` is the residual or the gate. `results` is y, or a tuple of y and the plan's
  * other outputs. */
-PyObject *armnorm_python_bind(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
+PyObject *armnorm_python_bind(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                              Py_ssize_t count) {
     if (count != 6) return PyErr_Format(PyExc_TypeError, "bind takes 6 arguments");
     const struct cached_plan *cached = (const void *)PyBytes_AsString(arguments[0]);
     if (!cached) return NULL;

@@ -15,13 +15,14 @@ struct loop {
     size_t claimed, workers_busy; /* under the lock */
 };
 
+#define EMPTY_POOL \
+    {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0}
 static struct pool {
     pthread_mutex_t lock;
     pthread_cond_t posted, finished;
     struct loop *loop;      /* one at a time; other callers work alone */
     size_t workers, placed; /* how many have been started, and given their CPUs */
-} pool = {
-    PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0};
+} pool = EMPTY_POOL;
 
 static pthread_t workers[MAX_THREADS];
 
@@ -51,10 +52,7 @@ static void *serve(void *unused) {
 }
 
 /* A child of fork has none of the workers, and perhaps a lock that one of them held. */
-static void reset_in_child(void) {
-    pool = (struct pool){
-        PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, NULL, 0, 0};
-}
+static void reset_in_child(void) { pool = (struct pool)EMPTY_POOL; }
 
 /* At load, because a fork could otherwise fall between the first lock and this call. */
 __attribute__((constructor)) static void watch_for_fork(void) {

@@ -1,6 +1,4 @@
 /* From a job's axes, as the caller has them, to a plan's: sorted, merged, in rows or in columns. */
-#include <string.h>
-
 #include "runtime/plan.h"
 
 enum {
@@ -60,10 +58,6 @@ static bool append(struct plan *plan, const struct axis axes[], size_t rank, uin
     return reordered;
 }
 
-static bool is_ready_in_columns(const struct plan *plan, enum role role) {
-    return is_native(plan, role) && lies_in_columns(plan, role);
-}
-
 /* Whether y is lines of adjacent lanes, with the row's axes from `group_axis` on across the lanes,
  * and x lies much the same way. */
 static bool fits_columns(struct plan *plan, size_t group_axis) {
@@ -77,8 +71,7 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
         return false;
     if (group > 1 && plan->length < GROUP_LINES * group) return false;
 
-    /* A parameter that varies by line and by lane is not staged, so it must be readable in place.
-     */
+    /* A parameter that varies by line and by lane is not staged, so it must be ready as it lies. */
     bool both_ways = varies_by_line(plan, PARAMETERS) && varies_by_lane(plan, PARAMETERS);
     EACH_ROLE(role, both_ways ? plan->present & PARAMETERS : 0)
         if (varies_by_line(plan, BIT(role)) &&

@@ -8,24 +8,22 @@
 
 struct backend {
     const char *name;
-    bool (*supported)(void);
-    matrix_kernel *matrix_norm_row, *rms_norm_row; /* NULL if the general kernel is as fast */
     const struct kernels *float32, *float64;
+    size_t narrow; /* up to so many columns the general kernel is the faster */
+    matrix_kernel *matrix_norm_row, *rms_norm_row;
 };
 
 /* The backends that this CPU can run, fastest first; NULL past the last. */
 const struct backend *armnorm_available_backend(size_t index);
 const char *armnorm_why_no_neon(void); /* a clause to follow "because"; NULL if NEON can run */
 
-extern const struct backend *_Atomic armnorm_selected_backend;
-const struct backend *armnorm_current_backend(void); /* selects the fastest, if none is yet */
+extern const struct backend *_Atomic armnorm_selected_backend; /* at first the fastest */
 
-static inline const struct backend *selected_backend(void) {
+static inline const struct backend *current_backend(void) {
     return atomic_load_explicit(&armnorm_selected_backend, memory_order_relaxed);
 }
 
-/* Normalises a tile in rows, in float, with the matrix kernels where they fit. It changes the tile.
- */
+/* Normalises a tile in rows, in float, with the matrix kernels where they fit. This uses it up. */
 void armnorm_run_float_rows(const struct backend *backend, struct tile *tile);
 
 /* The size of y from which a job is beyond the cache. x86-64 then writes around it, which only pays

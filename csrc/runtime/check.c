@@ -12,12 +12,6 @@ static bool has_valid_shape(const struct armnorm_job *job) {
     return true;
 }
 
-static bool has_no_elements(const struct armnorm_job *job) {
-    for (size_t a = 0; a < job->rank; a++)
-        if (!job->shape[a]) return true;
-    return false;
-}
-
 static bool may_have_type(enum role role, int given) {
     int type = unswapped(given);
     if (type < 0 || type > ARMNORM_BOOL) return false;
@@ -51,7 +45,8 @@ enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned pr
         if (!may_have_type(role, array_of(job, role)->type)) return ARMNORM_BAD_TYPE;
     if (present & STATISTICS & ~statistics_of(job->operation)) return ARMNORM_BAD_ARRAYS;
     if (job->gate.data && (job->residual.data || job->activation)) return ARMNORM_BAD_ARRAYS;
-    if (has_no_elements(job)) return ARMNORM_OK; /* an empty array may well be NULL */
+    for (size_t a = 0; a < job->rank; a++)
+        if (!job->shape[a]) return ARMNORM_OK; /* an empty array may well be NULL */
 
     if (!job->x.data || !job->y.data || !job->residual.data != !job->total.data ||
         (job->weight_offset != 0 && !job->weight.data))

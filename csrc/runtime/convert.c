@@ -1,8 +1,4 @@
 /* Conversions, for the strided copy. */
-#include <float.h>
-#include <math.h>
-#include <string.h>
-
 #include "runtime/backend.h"
 #include "runtime/copy.h"
 
@@ -38,7 +34,7 @@ static void (*const from_integers[])(char *, const char *, size_t) = {
 };
 
 void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count) {
-    const struct backend *backend = armnorm_current_backend();
+    const struct backend *backend = current_backend();
     if (from_type < ARMNORM_FLOAT64) {
         struct tile tile = {.x = {(char *)from, (enum dtype)from_type, 0},
                             .y = {to, (enum dtype)to_type, 0},
@@ -52,26 +48,4 @@ void armnorm_convert(int to_type, char *to, int from_type, const char *from, siz
         from_integers[from_type](to_type == FLOAT64 ? to : (char *)wide, from, count);
         if (to_type != FLOAT64) narrow(to, (char *)wide, count);
     }
-}
-
-/* A quick look at the doubles' high words clears nearly every array; the others take a second. A
- * value whose high word is 0 is too small to matter to any result. */
-bool armnorm_any_exceeds_float(const char *values, size_t count) {
-    enum { BINADE = 1 << 21, LOWEST = (1023 - 126) * BINADE }; /* with the sign shifted out */
-    words beyond = {0};
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count / 4; i++) {
-        words a = ((const words *)values)[2 * i], b = ((const words *)values)[2 * i + 1];
-        words magnitude = PICK(a, b, 1, 3, 5, 7) << 1;
-        beyond |= (words)(magnitude - LOWEST >= 253 * BINADE) & magnitude;
-    }
-    for (size_t i = beyond[0] | beyond[1] | beyond[2] | beyond[3] ? 0 : count / 4 * 4; i < count;
-         i++) {
-        double value;
-        memcpy(&value, values + i * sizeof value, sizeof value);
-        value = fabs(value);
-        if (value >= 0x1p-1042 && value < INFINITY && (value < FLT_MIN || value > FLT_MAX))
-            return true;
-    }
-    return false;
 }

@@ -2,7 +2,8 @@
  * reads fastest. Within a plane it goes in blocks, so that both sides use whole cache lines. */
 #include "runtime/copy.h"
 
-#include <string.h>
+#include <float.h>
+#include <math.h>
 
 enum { BLOCK_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
 
@@ -90,7 +91,8 @@ static void copy_block(const struct copy *copy, char *to, const char *from, stru
             convert_line(copy, to + l * lines.to, from + l * lines.from, line);
 }
 
-static void copy_planes(struct copy *copy) {
+void armnorm_copy(struct copy *copy) {
+    simplify(copy);
     struct span *line = &copy->spans[0], *lines = &copy->spans[1], at;
     for (struct span *other = lines + 1; other < copy->spans + copy->rank; other++)
         if (reach(other->from) < reach(lines->from)) exchange(other, lines);
@@ -112,43 +114,33 @@ static void copy_planes(struct copy *copy) {
                        (struct span){smaller(line->size - done, width), line->to, line->from});
 }
 
-/* The bytes that the spans before the last one write, if those are adjacent; else 0. */
-static size_t packed_size(const struct copy *copy) {
-    size_t bytes = type_size(copy->to_type);
-    for (size_t i = 0; i < copy->rank - 1; bytes *= copy->spans[i++].size)
-        if (copy->spans[i].to != (ptrdiff_t)bytes) return 0;
-    return bytes;
-}
-
-/* Where the slowest span only repeats the others, they are copied once, and then doubled. */
-void armnorm_copy(struct copy *copy) {
-    simplify(copy);
-    struct span *slowest = &copy->spans[copy->rank - 1];
-    size_t once = slowest->from ? 0 : packed_size(copy), all = 0;
-    if (once && slowest->to == (ptrdiff_t)once) {
-        all = once * slowest->size;
-        slowest->size = 1;
+/* A quick look at the high words clears nearly every line of adjacent doubles. */
+static bool is_within_float(const char *values, size_t count) {
+    enum { BINADE = 1 << 21, LOWEST = (1023 - 126) * BINADE }; /* with the sign shifted out */
+    words beyond = {0};
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count / 4; i++) {
+        words a = ((const words *)values)[2 * i], b = ((const words *)values)[2 * i + 1];
+        words magnitude = PICK(a, b, 1, 3, 5, 7) << 1;
+        beyond |= (words)(magnitude - LOWEST >= 253 * BINADE) & magnitude;
     }
-    copy_planes(copy);
-    for (size_t done = once; done < all; done *= 2)
-        memcpy(copy->to + done, copy->to, smaller(done, all - done));
+    return !(beyond[0] | beyond[1] | beyond[2] | beyond[3]);
 }
 
+/* A value whose high word is 0 is too small to matter to any result. */
 bool armnorm_exceeds_float(struct copy *copy) {
     simplify(copy);
     struct span line = copy->spans[0], at;
-    bool swap = copy->from_type != FLOAT64, gathers = swap || line.from != sizeof(double);
-    size_t chunk = gathers ? CHUNK : line.size;
-    double gathered[CHUNK];
-    for (size_t index = 0; locate(copy, 1, index, &at); index++)
-        for (size_t done = 0; done < line.size; done += chunk) {
-            size_t count = smaller(line.size - done, chunk);
-            const char *values = copy->from + at.from + (ptrdiff_t)done * line.from;
-            if (gathers)
-                armnorm_move(sizeof(double), swap, (char *)gathered, values,
-                             (struct span){.size = 1},
-                             (struct span){count, sizeof(double), line.from});
-            if (armnorm_any_exceeds_float(gathers ? (char *)gathered : values, count)) return true;
+    bool swap = copy->from_type != FLOAT64, adjacent = !swap && line.from == sizeof(double);
+    for (size_t index = 0; locate(copy, 1, index, &at); index++) {
+        const char *values = copy->from + at.from;
+        size_t i = adjacent && is_within_float(values, line.size) ? line.size / 4 * 4 : 0;
+        for (double value; i < line.size; i++) {
+            move_one(sizeof value, swap, (char *)&value, values + (ptrdiff_t)i * line.from);
+            value = fabs(value);
+            if (value >= 0x1p-1042 && value < INFINITY && (value < FLT_MIN || value > FLT_MAX))
+                return true;
         }
+    }
     return false;
 }

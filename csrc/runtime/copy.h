@@ -1,7 +1,20 @@
 /* The strided copy: from any type and strides to any strides. All backends share it. */
 #pragma once
 
-#include "runtime/types.h"
+#include <string.h>
+
+#include "kernel/tile.h"
+
+/* A `type` is an enum armnorm_type, with or without ARMNORM_SWAPPED. */
+static inline int unswapped(int type) { return type & ~ARMNORM_SWAPPED; }
+static inline bool is_float(int type) { return unswapped(type) <= ARMNORM_FLOAT64; }
+static inline size_t type_size(int type) { return element_size(unswapped(type)); }
+
+/* The type in which a kernel is given an input's values. */
+static inline enum dtype read_as(int type) { return is_float(type) ? unswapped(type) : FLOAT64; }
+
+/* A sort key: |stride| - 1, so that a broadcast axis's 0 wraps around and counts as slowest. */
+static inline size_t reach(ptrdiff_t stride) { return (size_t)(stride < 0 ? -stride : stride) - 1; }
 
 /* One axis of a copy. */
 struct span {
@@ -32,6 +45,19 @@ static inline bool is_fill(size_t size, struct span line) {
     return !line.from && line.to == (ptrdiff_t)size && line.size * size >= 16;
 }
 
+INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
+    union {
+        uint16_t two;
+        uint32_t four;
+        uint64_t eight;
+    } value;
+    memcpy(&value, from, size);
+    if (swap && size == 2) value.two = __builtin_bswap16(value.two);
+    if (swap && size == 4) value.four = __builtin_bswap32(value.four);
+    if (swap && size == 8) value.eight = __builtin_bswap64(value.eight);
+    memcpy(to, &value, size);
+}
+
 /* Elements of 1, 2, 4 or 8 bytes, with any strides, and perhaps into the other byte order. */
 void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span lines,
                   struct span line);
@@ -47,9 +73,6 @@ void armnorm_transpose(size_t size, char *to, const char *from, struct span line
 enum { CHUNK = 256 }; /* elements: what a small buffer holds, and the most integers at a time */
 
 void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count);
-
-/* Whether any of some doubles is finite but outside float's normal range. */
-bool armnorm_any_exceeds_float(const char *values, size_t count);
 
 /* ---- Both use vectors of four elements at any address, in portable C. ---- */
 

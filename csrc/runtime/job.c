@@ -1,6 +1,5 @@
 /* The general entry point. */
 #include <math.h>
-#include <string.h>
 
 #include "runtime/plan.h"
 
@@ -8,15 +7,12 @@ static bool reads_double(const struct plan *plan, enum role role) {
     return plan->present & BIT(role) && read_as(plan->types[role]) == FLOAT64;
 }
 
-/* float64 parameters follow x down to float, unless that would lose one of them, which is for
- * armnorm_run_plan to see. */
 static void choose_compute_type(struct plan *plan) {
     bool adds = plan->present & BIT(RESIDUAL);
     plan->in_double = reads_double(plan, adds ? TOTAL : X) || reads_double(plan, GATE) ||
                       unswapped(plan->types[Y]) == FLOAT64;
     plan->adds_in_double =
         adds && !plan->in_double && (reads_double(plan, X) || reads_double(plan, RESIDUAL));
-    plan->may_widen = false;
     plan->narrowed = 0;
     EACH_ROLE(role, plan->in_double ? 0 : plan->present & PARAMETERS)
         if (unswapped(plan->types[role]) == FLOAT64) plan->narrowed |= BIT(role);
@@ -30,8 +26,7 @@ enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan
     }
     enum armnorm_status status = armnorm_check_job(job, plan->present);
     if (status != ARMNORM_OK) return status;
-    plan->tile.operation = (enum operation)job->operation;
-    plan->tile.activation = (enum armnorm_activation)job->activation;
+    plan->tile = (struct tile){.operation = job->operation, .activation = job->activation};
     plan->weight_offset = job->weight_offset;
     plan->gates_first = plan->present & BIT(GATE) && !job->norm_before_gate;
     choose_compute_type(plan);

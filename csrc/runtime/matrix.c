@@ -6,8 +6,7 @@
 
 #include "runtime/backend.h"
 
-/* Returns how many rows are done. Short rows have a kernel of their own, and threads share long
- * ones. */
+/* Returns how many rows are done. Threads may share a long row, in the general kernel. */
 INLINE size_t run_matrix(const struct backend *backend, enum operation operation,
                          const struct matrix *m) {
     matrix_kernel *kernel =
@@ -15,7 +14,7 @@ INLINE size_t run_matrix(const struct backend *backend, enum operation operation
     uintptr_t addresses = (uintptr_t)m->x | (uintptr_t)m->scale | (uintptr_t)m->bias |
                           (uintptr_t)m->y | (uintptr_t)m->mean | (uintptr_t)m->variance |
                           (uintptr_t)m->rstd;
-    if (UNLIKELY(!kernel || m->columns <= SHORT_ROW || m->columns >= LONG_ROW ||
+    if (UNLIKELY(m->columns <= backend->narrow || m->columns >= LONG_ROW ||
                  addresses % sizeof(float)))
         return 0;
     return kernel(m);
@@ -74,22 +73,16 @@ NOINLINE void finish_matrix(enum operation operation, const struct matrix *m, si
         .eps = m->epsilon,
         .beyond_cache = m->beyond_cache,
     };
-    if (m->columns) return run_general(armnorm_current_backend(), &tile, done);
+    if (m->columns) return run_general(current_backend(), &tile, done);
     for (size_t row = 0; row < m->rows; row++) { /* an empty row's statistics are NaN */
         if (m->mean) memcpy(row_at(&tile.mean, row), &(float){NAN}, sizeof(float));
         if (m->variance) memcpy(row_at(&tile.spread, row), &(float){NAN}, sizeof(float));
     }
 }
 
-/* Out of line, so that no other call saves registers for it. */
-NOINLINE size_t run_first_matrix(enum operation operation, const struct matrix *m) {
-    return run_matrix(armnorm_current_backend(), operation, m);
-}
-
 INLINE void normalize_matrix(enum operation operation, struct matrix *m) {
     m->beyond_cache = m->rows * m->columns >= CACHE_BYTES / sizeof(float);
-    const struct backend *backend = selected_backend();
-    size_t done = backend ? run_matrix(backend, operation, m) : run_first_matrix(operation, m);
+    size_t done = run_matrix(current_backend(), operation, m);
     if (UNLIKELY(done < m->rows)) finish_matrix(operation, m, done);
 }
 

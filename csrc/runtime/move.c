@@ -1,20 +1,5 @@
 /* Moves, fills and transposes, for the strided copy. */
-#include <string.h>
-
 #include "runtime/copy.h"
-
-INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
-    union {
-        uint16_t two;
-        uint32_t four;
-        uint64_t eight;
-    } value;
-    memcpy(&value, from, size);
-    if (swap && size == 2) value.two = __builtin_bswap16(value.two);
-    if (swap && size == 4) value.four = __builtin_bswap32(value.four);
-    if (swap && size == 8) value.eight = __builtin_bswap64(value.eight);
-    memcpy(to, &value, size);
-}
 
 INLINE void move_sized(size_t size, bool swap, char *to, const char *from, struct span lines,
                        struct span line) {

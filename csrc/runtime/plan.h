@@ -2,9 +2,8 @@
  * strides, so that a host which meets the same layout again need only call the second. */
 #pragma once
 
-#include "armnorm.h"
 #include "runtime/backend.h"
-#include "runtime/types.h"
+#include "runtime/copy.h"
 
 #define EACH_ROLE(role, set)                                                 \
     for (unsigned left_##role = (set), role;                                 \
@@ -19,6 +18,13 @@ struct axis {
     ptrdiff_t strides[ROLES];
 };
 
+/* A staged array has its axes `from` to `to` packed, at this offset in scratch. */
+struct place {
+    unsigned char from, to;
+    size_t pitch; /* elements from row to row; 0 if the rows share it */
+    uint64_t offset;
+};
+
 /* The job is `blocks` blocks of `rows` rows of `length` elements. Its axes stand in that order:
  *
  *     axes:   [ the blocks' ... ]   [ rows_axis ]   [ a row's ... ]
@@ -28,26 +34,22 @@ struct axis {
  * space before the kernel runs, or out of it afterwards. */
 struct plan {
     double weight_offset;
-    unsigned present, staged; /* sets of roles */
+    unsigned present, staged, in_y; /* sets of roles; the last are staged in y's own memory */
     int types[ROLES];
 
     bool in_double, adds_in_double; /* the second only if the rest is in float */
-    unsigned narrowed;              /* the float64 parameters that are computed in float */
-    bool may_widen; /* each tile looks at its float64 parameters to see if it needs double */
+    unsigned narrowed; /* float64 parameters. A tile is in float unless that would lose one */
+    bool gates_first;  /* x * silu(gate) is normalised. It takes the total's place in scratch */
 
-    size_t rank, rows_axis, blocks, rows, length;
+    size_t rank, rows_axis, blocks, rows, length, tile_rows;
     bool in_columns;
     size_t group_axis; /* in columns: the row's axis that lies across the lanes, or `rank` */
-    size_t parameter_begin, parameter_end; /* in rows: the kernel repeats them along other axes */
-    bool x_in_y;                           /* whether x is staged in y's own memory */
-    bool gates_first; /* x * silu(gate) is normalised. It takes the total's place in scratch */
 
-    size_t tile_rows;
     struct tile tile; /* lacks only its addresses, eps, team and number of rows */
-    uint64_t scratch_at[ROLES], scratch_size; /* in bytes, which may be more than 32 bits hold */
+    struct place places[ROLES];
+    uint64_t scratch_size; /* in bytes, which may be more than 32 bits hold */
 
-    /* For the overlap test: each array's bounds around its address, and the arrays that it may be.
-     */
+    /* For the overlap test: an array's bounds around its address, and the arrays that it may be. */
     unsigned may_overlap;
     struct extent {
         ptrdiff_t low, high;
@@ -61,15 +63,11 @@ static inline bool is_empty(const struct plan *plan) {
     return !plan->blocks || !plan->rows || !plan->length;
 }
 
-static inline bool may_use_double(const struct plan *plan) {
-    return plan->in_double || plan->may_widen;
-}
-
 static inline size_t plan_size(const struct plan *plan) {
     return offsetof(struct plan, axes) + plan->rank * sizeof(struct axis);
 }
 
-static inline const struct armnorm_array *array_of(const struct armnorm_job *job, enum role role) {
+static inline struct armnorm_array *array_of(const struct armnorm_job *job, enum role role) {
     static const unsigned short offsets[ROLES] = {
         offsetof(struct armnorm_job, x),        offsetof(struct armnorm_job, weight),
         offsetof(struct armnorm_job, bias),     offsetof(struct armnorm_job, y),
@@ -77,7 +75,7 @@ static inline const struct armnorm_array *array_of(const struct armnorm_job *job
         offsetof(struct armnorm_job, mean),     offsetof(struct armnorm_job, spread),
         offsetof(struct armnorm_job, inv_std),  offsetof(struct armnorm_job, gate),
     };
-    return (const struct armnorm_array *)((const char *)job + offsets[role]);
+    return (struct armnorm_array *)((char *)job + offsets[role]);
 }
 
 /* Reads no array, nor eps or the threads. */
@@ -105,15 +103,16 @@ struct worker {
     const struct team *team; /* set if the threads share each tile instead of the tiles */
     double eps;
     char *scratch;
-    const char *in_scratch[2]; /* where the weight and bias that are staged there came from */
+    /* The parameters that are in scratch: where they came from, and for how many rows. */
+    const char *weight, *bias;
+    size_t rows;
+    bool widened;
 };
 
 /* Runs `rows` rows, whose first elements are at `data`. */
 void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t rows);
 
-/* Whether float would lose a float64 parameter of the rows at `data`. They are `rows` rows of one
- * block, or with 0, all of the plan's. */
-bool armnorm_needs_double(const struct plan *plan, char *const data[ROLES], size_t rows);
+/* ---- What the axes say of an array ---- */
 
 /* Whether an array has the same stride between all its elements over axes `from` to `to`. */
 static inline bool is_run(const struct plan *plan, enum role role, size_t from, size_t to,
@@ -141,18 +140,28 @@ static inline ptrdiff_t size_of(const struct plan *plan, enum role role) {
     return (ptrdiff_t)type_size(plan->types[role]);
 }
 
-/* In columns: whether an array's values for the lanes of a line are adjacent. */
-static inline bool has_adjacent_lanes(const struct plan *plan, enum role role) {
-    ptrdiff_t size = size_of(plan, role);
-    ptrdiff_t group = (ptrdiff_t)count_over(plan, plan->group_axis, plan->rank);
-    return is_run(plan, role, plan->group_axis, plan->rank, size) &&
-           is_run(plan, role, plan->rows_axis, plan->rows_axis + 1, group * size);
+static inline ptrdiff_t row_stride(const struct plan *plan, enum role role) {
+    return plan->axes[plan->rows_axis].strides[role];
 }
 
-/* The same, and whether its lines are evenly spaced. */
+static inline void move_along_axis(const struct plan *plan, size_t axis, size_t index,
+                                   char **data) {
+    EACH_ROLE(role, plan->present) data[role] += (ptrdiff_t)index * plan->axes[axis].strides[role];
+}
+
+/* Whether its values over axes `from` to `to` are adjacent, and perhaps the next row's after them.
+ */
+static inline bool is_packed(const struct plan *plan, enum role role, size_t from, size_t to,
+                             bool rows_too) {
+    ptrdiff_t size = size_of(plan, role), all = size * (ptrdiff_t)count_over(plan, from, to);
+    return is_run(plan, role, from, to, size) &&
+           (!rows_too || is_run(plan, role, plan->rows_axis, plan->rows_axis + 1, all));
+}
+
+/* Whether it is evenly spaced lines of adjacent lanes. */
 static inline bool lies_in_columns(const struct plan *plan, enum role role) {
     ptrdiff_t step = plan->axes[plan->group_axis - 1].strides[role];
-    return has_adjacent_lanes(plan, role) &&
+    return is_packed(plan, role, plan->group_axis, plan->rank, true) &&
            is_run(plan, role, plan->rows_axis + 1, plan->group_axis, step);
 }
 
@@ -160,6 +169,10 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
 static inline bool is_native(const struct plan *plan, enum role role) {
     int type = plan->types[role];
     return type == (role == Y ? unswapped(type) : (int)read_as(type));
+}
+
+static inline bool is_ready_in_columns(const struct plan *plan, enum role role) {
+    return is_native(plan, role) && lies_in_columns(plan, role);
 }
 
 /* In columns: whether any of a set of arrays changes from line to line, or along a line. */

@@ -1,11 +1,8 @@
 /* Runs a plan on some arrays: what depends on their addresses, and sharing the tiles out. */
 #include <fenv.h>
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "runtime/copy.h"
 #include "runtime/plan.h"
 
 enum { SCRATCH_LIMIT = 16 << 20 }; /* bytes, for all threads together */
@@ -63,12 +60,9 @@ static void run_task(void *context, size_t task, size_t worker) {
         size_t block = tile / run->tiles_per_block;
         char *data[ROLES];
         memcpy(data, run->data, sizeof data);
-        for (size_t a = plan->rows_axis + 1; a--;) {
-            size_t index = a == plan->rows_axis ? first : block % plan->axes[a].size;
-            if (a < plan->rows_axis) block /= plan->axes[a].size;
-            EACH_ROLE(role, plan->present)
-                data[role] += (ptrdiff_t)index * plan->axes[a].strides[role];
-        }
+        move_along_axis(plan, plan->rows_axis, first, data);
+        for (size_t a = plan->rows_axis; a--; block /= plan->axes[a].size)
+            move_along_axis(plan, a, block % plan->axes[a].size, data);
         armnorm_run_tile((struct worker *)(run->workers + worker * run->worker_size), data,
                          smaller(plan->rows - first, plan->tile_rows));
     }
@@ -77,7 +71,7 @@ static void run_task(void *context, size_t task, size_t worker) {
 static size_t kernel_scratch(const struct worker *worker) {
     const struct plan *plan = worker->plan;
     if (!plan->in_columns) return 0;
-    bool wide = may_use_double(plan);
+    bool wide = plan->in_double || plan->narrowed;
     size_t size = (wide ? worker->backend->float64 : worker->backend->float32)->scratch_size;
     return divide_up(size, WORKER_HEADER) * WORKER_HEADER;
 }
@@ -125,18 +119,6 @@ static enum armnorm_status fill_empty_rows(const struct plan *plan, char *const 
     return ARMNORM_OK;
 }
 
-/* Out of line, to keep this plan off every other call's stack. */
-static __attribute__((noinline)) enum armnorm_status run_widening(struct worker worker,
-                                                                  char *const data[ROLES],
-                                                                  struct team team) {
-    struct plan widening;
-    memcpy(&widening, worker.plan, plan_size(worker.plan));
-    widening.may_widen = true;
-    armnorm_plan_staging(&widening);
-    worker.plan = &widening;
-    return run_tiles(worker, data, team);
-}
-
 enum armnorm_status armnorm_run_plan(const struct plan *plan, char *const data[ROLES], double eps,
                                      const struct armnorm_threads *threads, size_t per_thread) {
     if (is_empty(plan)) return fill_empty_rows(plan, data);
@@ -144,10 +126,8 @@ enum armnorm_status armnorm_run_plan(const struct plan *plan, char *const data[R
     size_t worth = plan->blocks * plan->rows * plan->length / per_thread;
     size_t count = threads && threads->run ? larger(smaller(threads->count, worth), 1) : 1;
     struct team team = {share, threads, count};
-    struct worker worker = {plan, armnorm_current_backend(), .eps = eps};
+    struct worker worker = {plan, current_backend(), .eps = eps};
 
-    if (plan->narrowed && armnorm_needs_double(plan, data, 0))
-        return run_widening(worker, data, team);
     if (count > 1 || plan->blocks > 1 || plan->staged || plan->in_columns || plan->gates_first)
         return run_tiles(worker, data, team);
     armnorm_run_tile(&worker, data, plan->rows); /* it needs no scratch, so it need not be cut */

@@ -1,5 +1,4 @@
-/* Which arrays a kernel can take as they lie, how many rows make a tile, and where the rest goes.
- */
+/* Which arrays a kernel can take as they lie, how many rows make a tile, and where the rest go. */
 #include "runtime/plan.h"
 
 enum {
@@ -7,21 +6,29 @@ enum {
     STAGED_LIMIT = 1 << 20,    /* elements, in all staged arrays, of a tile that must be tall */
 };
 
+/* Where each tile chooses its compute type, this is the wider one. */
 static enum dtype kernel_type(const struct plan *plan, enum role role) {
     if (BIT(role) & VALUES)
         return role == Y ? (enum dtype)unswapped(plan->types[Y]) : read_as(plan->types[role]);
-    return may_use_double(plan) ? FLOAT64 : FLOAT32;
+    return plan->in_double || plan->narrowed ? FLOAT64 : FLOAT32;
 }
 
 static bool has_kernel_type(const struct plan *plan, enum role role) {
     if (BIT(role) & VALUES) return is_native(plan, role);
-    return plan->types[role] == (int)kernel_type(plan, role) && !plan->may_widen &&
+    return plan->types[role] == (int)kernel_type(plan, role) && !plan->narrowed &&
            (role != WEIGHT || plan->weight_offset == 0);
 }
 
-static ptrdiff_t row_stride(const struct plan *plan, enum role role) {
-    return plan->axes[plan->rows_axis].strides[role];
+/* A kernel wants an array's values over axes `from` to `to` packed, and perhaps row after row. */
+static void require_packed(struct plan *plan, enum role role, size_t from, size_t to,
+                           bool rows_too) {
+    bool by_row = rows_too || row_stride(plan, role);
+    plan->places[role] = (struct place){from, to, by_row ? count_over(plan, from, to) : 0, 0};
+    if (!is_packed(plan, role, from, to, rows_too) || !has_kernel_type(plan, role))
+        plan->staged |= BIT(role);
 }
+
+/* ---- In rows ---- */
 
 /* About `elements` worth of rows, in the fours that the kernels like. */
 static size_t rows_in(size_t elements, size_t length) {
@@ -50,109 +57,83 @@ static void plan_parts(struct plan *plan) {
         while (!varies(plan, PARAMETERS, begin, begin + 1) &&
                count_over(plan, begin + 1, end) > SHORT_ROW)
             begin++;
-    plan->parameter_begin = begin, plan->parameter_end = end;
     plan->tile.uniform = end < plan->rank && plan->present & PARAMETERS;
     plan->tile.parts = count_over(plan, first, plan->tile.uniform ? end : begin);
+    EACH_ROLE(role, plan->present & PARAMETERS) require_packed(plan, role, begin, end, false);
 }
 
-/* Sets `counts` to the number of values that each array needs in scratch, if it is staged. */
-static void plan_rows(struct plan *plan, size_t counts[ROLES]) {
+static void plan_rows(struct plan *plan) {
     plan_parts(plan);
-    size_t first = plan->rows_axis + 1, begin = plan->parameter_begin, end = plan->parameter_end;
-    EACH_ROLE(role, plan->present & ~STATISTICS) {
-        ptrdiff_t size = size_of(plan, role);
-        bool adjacent = BIT(role) & VALUES ? is_run(plan, role, first, plan->rank, size)
-                                           : is_run(plan, role, begin, end, size);
-        if (!adjacent || !has_kernel_type(plan, role)) plan->staged |= BIT(role);
+    EACH_ROLE(role, plan->present & VALUES) {
+        require_packed(plan, role, plan->rows_axis + 1, plan->rank, false);
+        size_t size = element_size(kernel_type(plan, role)), *pitch = &plan->places[role].pitch;
+        if (*pitch && *pitch * size % (4 * CACHE_LINE) == 0)
+            *pitch += CACHE_LINE / size; /* against set conflicts */
     }
-    plan->x_in_y = (plan->staged & VALUES) == BIT(X) &&
-                   !(plan->present & (BIT(RESIDUAL) | BIT(GATE))) &&
-                   kernel_type(plan, X) == kernel_type(plan, Y);
+    if ((plan->staged & VALUES) == BIT(X) && !(plan->present & (BIT(RESIDUAL) | BIT(GATE))) &&
+        kernel_type(plan, X) == kernel_type(plan, Y))
+        plan->in_y = BIT(X);
+    EACH_ROLE(role, plan->present & ~STATISTICS)
+        plan->tile.arrays[role].stride = row_stride(plan, plan->in_y & BIT(role) ? Y : role);
 
-    bool alone = plan->may_widen && varies(plan, PARAMETERS, first - 1, first);
-    size_t rows = plan->staged & VALUES || plan->gates_first ? staged_rows(plan)
-                                                             : rows_in(TILE_ELEMENTS, plan->length);
-    plan->tile_rows = rows = alone ? 1 : smaller(rows, plan->rows);
-
-    EACH_ROLE(role, plan->present & ~STATISTICS) {
-        size_t size = element_size(kernel_type(plan, role));
-        ptrdiff_t stride = row_stride(plan, role == X && plan->x_in_y ? Y : role);
-        if (plan->staged & BIT(role) && !(role == X && plan->x_in_y)) {
-            size_t pitch = BIT(role) & PARAMETERS ? count_over(plan, begin, end) : plan->length;
-            /* Padding each row by a cache line avoids set conflicts. */
-            if (BIT(role) & VALUES && pitch * size % (4 * CACHE_LINE) == 0)
-                pitch += CACHE_LINE / size;
-            bool shared = BIT(role) & PARAMETERS && !stride;
-            counts[role] = shared ? pitch : rows * pitch;
-            stride = shared ? 0 : (ptrdiff_t)(pitch * size);
-        }
-        plan->tile.arrays[role].stride = stride;
-    }
+    bool in_scratch = plan->staged & VALUES || plan->gates_first;
+    plan->tile_rows = in_scratch ? staged_rows(plan) : rows_in(TILE_ELEMENTS, plan->length);
+    plan->tile.beyond_cache &= !in_scratch;
 }
 
-/* Strips of equal width, in whole cache lines where the rows allow it. */
-static size_t strip_rows(size_t rows, size_t group) {
-    size_t widest = STRIP_LANES / group, even = divide_up(rows, divide_up(rows, widest));
-    return smaller(smaller(divide_up(even, 32) * 32, widest), rows);
-}
+/* ---- In columns. A column is too long for scratch, so x is staged in y, and y's bytes are swapped
+ * where they lie. ---- */
 
-/* A column is too long for scratch, so x is staged in y, and y's bytes are swapped where they lie.
- */
-static void plan_columns(struct plan *plan, size_t counts[ROLES]) {
+static void plan_columns(struct plan *plan) {
     struct tile *tile = &plan->tile;
     const struct axis *line = &plan->axes[plan->group_axis - 1];
+    size_t first = plan->rows_axis + 1;
     tile->group = count_over(plan, plan->group_axis, plan->rank);
     tile->uniform = varies_by_line(plan, PARAMETERS) && !varies_by_lane(plan, PARAMETERS);
-    plan->tile_rows = strip_rows(plan->rows, tile->group);
+    /* Strips of equal width, in whole cache lines where the rows allow it. */
+    size_t widest = STRIP_LANES / tile->group, strips = divide_up(plan->rows, widest);
+    plan->tile_rows = smaller(divide_up(plan->rows, strips * 32) * 32, widest);
 
-    plan->x_in_y = !is_native(plan, X) || !lies_in_columns(plan, X);
-    if (plan->x_in_y) plan->staged |= BIT(X);
-    if (!is_native(plan, Y)) plan->staged |= BIT(Y);
-    EACH_ROLE(role, plan->present & VALUES)
-        tile->arrays[role].stride = line->strides[plan->x_in_y ? Y : role];
-
+    EACH_ROLE(role, plan->present & VALUES) {
+        plan->places[role] = (struct place){first, plan->rank, 0, 0};
+        if (!is_ready_in_columns(plan, role)) plan->staged |= BIT(role), plan->in_y |= BIT(role);
+        tile->arrays[role].stride = line->strides[plan->in_y & BIT(role) ? Y : role];
+    }
     EACH_ROLE(role, plan->present & PARAMETERS) {
-        if (!tile->uniform && varies_by_line(plan, BIT(role))) {
+        if (tile->uniform)
+            require_packed(plan, role, first, plan->group_axis, false);
+        else if (!varies_by_line(plan, BIT(role)))
+            require_packed(plan, role, plan->group_axis, plan->rank, true);
+        else
             tile->arrays[role] =
                 (struct array){NULL, read_as(plan->types[role]), line->strides[role]};
-            continue;
-        }
-        bool adjacent = tile->uniform ? is_run(plan, role, plan->rows_axis + 1, plan->group_axis,
-                                               size_of(plan, role))
-                                      : has_adjacent_lanes(plan, role);
-        if (!adjacent || !has_kernel_type(plan, role)) plan->staged |= BIT(role);
-        counts[role] = tile->uniform ? plan->length / tile->group : plan->tile_rows * tile->group;
     }
 }
 
-static void reserve(struct plan *plan, enum role role, size_t count, enum dtype type) {
-    uint64_t bytes = (uint64_t)count * element_size(type);
-    plan->scratch_at[role] = plan->scratch_size;
-    plan->scratch_size += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+static void reserve(struct plan *plan, enum role role, enum dtype type) {
+    struct place *place = &plan->places[role];
+    uint64_t count = place->pitch ? (uint64_t)plan->tile_rows * place->pitch
+                                  : count_over(plan, place->from, place->to);
+    place->offset = plan->scratch_size;
+    plan->scratch_size += (count * element_size(type) + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
 void armnorm_plan_staging(struct plan *plan) {
-    size_t counts[ROLES] = {0};
-    plan->staged = 0;
-    plan->tile = (struct tile){.operation = plan->tile.operation,
-                               .activation = plan->tile.activation,
-                               .length = plan->length};
-    EACH_ROLE(role, plan->present) plan->tile.arrays[role].type = kernel_type(plan, role);
-    (plan->in_columns ? plan_columns : plan_rows)(plan, counts);
-
+    struct tile *tile = &plan->tile;
+    plan->staged = plan->in_y = plan->scratch_size = 0;
+    tile->length = plan->length;
+    tile->beyond_cache = count_over(plan, 0, plan->rank) >= CACHE_BYTES / type_size(plan->types[Y]);
+    EACH_ROLE(role, plan->present) tile->arrays[role].type = kernel_type(plan, role);
+    (plan->in_columns ? plan_columns : plan_rows)(plan);
+    plan->tile_rows = smaller(plan->tile_rows, plan->rows);
     EACH_ROLE(role, plan->present & STATISTICS) {
-        counts[role] = plan->tile_rows;
-        plan->tile.arrays[role].stride = size_of(plan, role);
-        if (!has_kernel_type(plan, role) ||
-            !is_run(plan, role, plan->rows_axis, plan->rows_axis + 1, size_of(plan, role)))
-            plan->staged |= BIT(role);
+        require_packed(plan, role, plan->rank, plan->rank, true);
+        tile->arrays[role].stride = size_of(plan, role);
     }
-    plan->tile.beyond_cache =
-        (plan->in_columns || !(plan->staged & VALUES || plan->gates_first)) &&
-        plan->blocks * plan->rows * plan->length >= CACHE_BYTES / type_size(plan->types[Y]);
 
-    plan->scratch_size = 0;
-    EACH_ROLE(role, plan->staged) reserve(plan, role, counts[role], kernel_type(plan, role));
-    if (plan->gates_first)
-        reserve(plan, TOTAL, plan->tile_rows * plan->length, kernel_type(plan, WEIGHT));
+    EACH_ROLE(role, plan->staged & ~plan->in_y) reserve(plan, role, kernel_type(plan, role));
+    if (plan->gates_first) {
+        plan->places[TOTAL].pitch = plan->length;
+        reserve(plan, TOTAL, kernel_type(plan, WEIGHT));
+    }
 }

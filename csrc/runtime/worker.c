@@ -1,104 +1,49 @@
 /* Running one tile of a plan: staging in, the kernel, staging out. */
-#include "runtime/copy.h"
 #include "runtime/plan.h"
 
-/* ---- Between an array and its place in scratch ---- */
-
-static void begin_copy(struct copy *copy, const struct plan *plan, enum role role, const char *data,
-                       void *place, int type) {
-    copy->from = data;
-    copy->from_type = plan->types[role];
-    copy->to = place;
-    copy->to_type = type;
-    copy->rank = 0;
-}
-
-/* Adds axes `from` to `to`, packed in their place from `step` up. Returns the step after them. */
-static ptrdiff_t add_packed(struct copy *copy, const struct plan *plan, enum role role, size_t from,
-                            size_t to, ptrdiff_t step) {
-    for (size_t a = to; a-- > from; step *= (ptrdiff_t)plan->axes[a].size)
-        copy->spans[copy->rank++] =
-            (struct span){plan->axes[a].size, step, plan->axes[a].strides[role]};
-    return step;
-}
-
-static void add_rows(struct copy *copy, const struct plan *plan, enum role role, size_t rows,
-                     ptrdiff_t step) {
-    ptrdiff_t stride = plan->axes[plan->rows_axis].strides[role];
-    copy->spans[copy->rank++] = (struct span){rows, step, stride};
-}
-
-/* Describes the copy of some rows of an array to the `place` where the kernel has them. */
-static void describe(struct copy *copy, const struct plan *plan, enum role role, const char *data,
-                     size_t rows, const struct array *place) {
-    size_t first = plan->rows_axis + 1;
-    ptrdiff_t size = (ptrdiff_t)element_size(place->type);
-    begin_copy(copy, plan, role, data, place->data, (int)place->type);
-    if (BIT(role) & STATISTICS) {
-        add_rows(copy, plan, role, rows, size);
-    } else if (BIT(role) & VALUES && (plan->in_columns || plan->x_in_y)) {
-        for (size_t a = plan->rows_axis; a < plan->rank; a++) {
-            const struct axis *axis = &plan->axes[a];
-            copy->spans[copy->rank++] =
-                (struct span){a < first ? rows : axis->size, axis->strides[Y], axis->strides[role]};
-        }
-    } else if (!plan->in_columns) {
-        if (BIT(role) & VALUES)
-            add_packed(copy, plan, role, first, plan->rank, size);
-        else
-            add_packed(copy, plan, role, plan->parameter_begin, plan->parameter_end, size);
-        if (place->stride) add_rows(copy, plan, role, rows, place->stride);
-    } else if (!plan->tile.uniform) {
-        add_rows(copy, plan, role, rows,
-                 add_packed(copy, plan, role, plan->group_axis, plan->rank, size));
-    } else {
-        add_packed(copy, plan, role, first, plan->group_axis, size);
-    }
-}
-
 static void offset_weights(const struct plan *plan, enum dtype type, void *weights, size_t count) {
-    typedef float floats __attribute__((vector_size(16), aligned(4)));
+    typedef float floats FOUR(float) UNALIGNED;
+    float offset = (float)plan->weight_offset;
     size_t i = 0;
-    if (type == FLOAT32)
-        for (float offset = (float)plan->weight_offset; count - i >= 4; i += 4)
-            ((floats *)weights)[i / 4] += offset;
-    for (; i < count; i++)
-        if (type == FLOAT32)
-            ((float *)weights)[i] += (float)plan->weight_offset;
-        else
-            ((double *)weights)[i] += plan->weight_offset;
+    for (; type == FLOAT32 && count - i >= 4; i += 4) ((floats *)weights)[i / 4] += offset;
+    for (; type == FLOAT32 && i < count; i++) ((float *)weights)[i] += offset;
+    for (; i < count; i++) ((double *)weights)[i] += plan->weight_offset;
 }
 
-static void stage_in(const struct plan *plan, enum role role, const char *data, size_t rows,
-                     const struct array *place) {
-    struct copy copy;
-    describe(&copy, plan, role, data, rows, place);
-    size_t count = 1;
-    for (size_t i = 0; i < copy.rank; i++) count *= copy.spans[i].size;
+/* Copies some rows of an input to its place, or of an output from there. */
+static void stage(const struct plan *plan, enum role role, char *data, size_t rows,
+                  const struct array *staged) {
+    const struct place *place = &plan->places[role];
+    bool in_y = plan->in_y & BIT(role), out = OUTPUTS & BIT(role);
+    size_t size = element_size(staged->type), count = 1;
+    struct copy copy; /* too large to clear */
+    copy.from = out ? staged->data : data,
+    copy.from_type = out ? (int)staged->type : plan->types[role];
+    copy.to = out ? data : staged->data, copy.to_type = out ? plan->types[role] : (int)staged->type;
+    copy.rank = 0;
+    /* Last comes the rows' axis, unless they share the array. */
+    for (size_t a = place->to; a + (in_y || place->pitch) > place->from; a--) {
+        bool of_rows = a == place->from;
+        const struct axis *axis = &plan->axes[of_rows ? plan->rows_axis : a - 1];
+        ptrdiff_t own = axis->strides[role];
+        ptrdiff_t there =
+            in_y ? axis->strides[Y] : (ptrdiff_t)((of_rows ? place->pitch : count) * size);
+        copy.spans[copy.rank] =
+            (struct span){of_rows ? rows : axis->size, out ? own : there, out ? there : own};
+        count *= copy.spans[copy.rank++].size;
+    }
     armnorm_copy(&copy);
     if (role == WEIGHT && plan->weight_offset != 0)
-        offset_weights(plan, place->type, place->data, count);
+        offset_weights(plan, staged->type, staged->data, count);
 }
 
-static void stage_out(const struct plan *plan, enum role role, char *data, size_t rows,
-                      const struct array *place) {
-    struct copy copy;
-    describe(&copy, plan, role, data, rows, place);
-    copy.from = place->data, copy.from_type = (int)place->type;
-    copy.to = data, copy.to_type = plan->types[role];
-    for (struct span *span = copy.spans; span < copy.spans + copy.rank; span++)
-        *span = (struct span){span->size, span->from, span->to};
-    armnorm_copy(&copy);
-}
-
-/* ---- A tile ---- */
-
-bool armnorm_needs_double(const struct plan *plan, char *const data[ROLES], size_t rows) {
+/* Whether float would lose a float64 parameter of these rows. */
+static bool needs_double(const struct plan *plan, char *const data[ROLES], size_t rows) {
     EACH_ROLE(role, plan->narrowed) {
         struct copy copy;
-        begin_copy(&copy, plan, role, data[role], NULL, FLOAT64);
-        for (size_t a = rows ? plan->rows_axis : 0; a < plan->rank; a++) {
-            size_t size = rows && a == plan->rows_axis ? rows : plan->axes[a].size;
+        copy.from = data[role], copy.from_type = plan->types[role], copy.rank = 0;
+        for (size_t a = plan->rows_axis; a < plan->rank; a++) {
+            size_t size = a == plan->rows_axis ? rows : plan->axes[a].size;
             ptrdiff_t stride = plan->axes[a].strides[role];
             if (stride) copy.spans[copy.rank++] = (struct span){size, stride, stride};
         }
@@ -107,61 +52,69 @@ bool armnorm_needs_double(const struct plan *plan, char *const data[ROLES], size
     return false;
 }
 
-static void run_kernel(const struct worker *worker, struct tile *tile, bool in_double) {
+static void run_kernel(const struct worker *worker, struct tile *tile, enum dtype real) {
     const struct plan *plan = worker->plan;
-    const struct kernels *kernels = in_double ? worker->backend->float64 : worker->backend->float32;
+    const struct kernels *kernels =
+        real == FLOAT64 ? worker->backend->float64 : worker->backend->float32;
     if (plan->in_columns) return kernels->columns(tile, worker->scratch + plan->scratch_size);
-    if (plan->adds_in_double && !in_double) {
+    if (plan->adds_in_double && real != FLOAT64) {
         worker->backend->float64->add(tile);
         tile->x = tile->total;
         tile->residual.data = tile->total.data = NULL;
     }
     if (plan->gates_first) {
-        struct tile gating = {
-            .x = tile->x, .gate = tile->gate, .rows = tile->rows, .length = tile->length};
-        enum dtype real = in_double ? FLOAT64 : FLOAT32;
-        gating.y = (struct array){worker->scratch + plan->scratch_at[TOTAL], real,
-                                  (ptrdiff_t)(tile->length * element_size(real))};
-        kernels->map(&gating);
-        tile->x = gating.y;
+        struct array product = {worker->scratch + plan->places[TOTAL].offset, real,
+                                (ptrdiff_t)(tile->length * element_size(real))};
+        kernels->map(&(struct tile){.x = tile->x,
+                                    .gate = tile->gate,
+                                    .y = product,
+                                    .rows = tile->rows,
+                                    .length = tile->length});
+        tile->x = product;
         tile->gate.data = NULL;
     }
-    if (in_double) return kernels->rows(tile);
+    if (real == FLOAT64) return kernels->rows(tile);
     armnorm_run_float_rows(worker->backend, tile);
 }
 
 static void run_staged(struct worker *worker, struct tile *tile, char *const data[ROLES]) {
     const struct plan *plan = worker->plan;
     size_t rows = tile->rows;
-    bool widened = plan->may_widen && armnorm_needs_double(plan, data, rows);
+    bool held =
+        rows == worker->rows && data[WEIGHT] == worker->weight && data[BIAS] == worker->bias;
+    bool widened = held ? worker->widened : needs_double(plan, data, rows);
+    if (widened && rows > 1 && !plan->in_columns && !shares_parameters(tile)) {
+        /* A row's bits must not depend on another's parameters. */
+        for (size_t row = 0; row < rows; row++) {
+            char *own[ROLES];
+            move_along_axis(plan, plan->rows_axis, row, memcpy(own, data, sizeof own));
+            armnorm_run_tile(worker, own, 1);
+        }
+        return;
+    }
+    worker->rows = rows, worker->weight = data[WEIGHT], worker->bias = data[BIAS];
+    worker->widened = widened;
     enum dtype real = plan->in_double || widened ? FLOAT64 : FLOAT32;
     /* A 16-bit y is the float32 one rounded, whatever its parameters make of the compute type. */
     tile->via_float32 = widened && element_size(tile->y.type) == 2;
 
-    struct array places[ROLES];
+    struct array staged[ROLES];
     EACH_ROLE(role, plan->staged) {
-        struct array *place = &tile->arrays[role];
-        bool in_y = BIT(role) & VALUES && (plan->in_columns || plan->x_in_y);
-        place->data = in_y ? data[Y] : worker->scratch + plan->scratch_at[role];
-        if (!(BIT(role) & VALUES)) place->type = real;
-        if (BIT(role) & STATISTICS) place->stride = (ptrdiff_t)element_size(real);
-        places[role] = *place;
+        struct array *array = &tile->arrays[role];
+        const struct place *place = &plan->places[role];
+        if (!(BIT(role) & VALUES)) array->type = real;
+        array->data = plan->in_y & BIT(role) ? data[Y] : worker->scratch + place->offset;
+        if (!(plan->in_y & BIT(role)) && !(plan->in_columns && BIT(role) & PARAMETERS))
+            array->stride = (ptrdiff_t)(place->pitch * element_size(array->type));
+        staged[role] = *array;
+        if (!(BIT(role) & (OUTPUTS | held * PARAMETERS)))
+            stage(plan, role, data[role], rows, array);
     }
-
-    EACH_ROLE(role, plan->staged & ~OUTPUTS) {
-        if (BIT(role) & PARAMETERS) {
-            const char **held = &worker->in_scratch[role - WEIGHT];
-            if (*held == data[role]) continue;
-            /* A short last tile leaves too few for the next, and a widened one another type. */
-            *held = rows >= plan->tile_rows && !plan->may_widen ? data[role] : NULL;
-        }
-        stage_in(plan, role, data[role], rows, &places[role]);
-    }
-    run_kernel(worker, tile, real == FLOAT64);
+    run_kernel(worker, tile, real);
     /* y goes last, since total may be the same memory. */
     EACH_ROLE(role, plan->staged & OUTPUTS & ~BIT(Y))
-        stage_out(plan, role, data[role], rows, &places[role]);
-    if (plan->staged & BIT(Y)) stage_out(plan, Y, data[Y], rows, &places[Y]);
+        stage(plan, role, data[role], rows, &staged[role]);
+    if (plan->staged & BIT(Y)) stage(plan, Y, data[Y], rows, &staged[Y]);
 }
 
 void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t rows) {
@@ -171,8 +124,6 @@ void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t row
     tile.rows = rows;
     tile.eps = worker->eps;
     tile.team = worker->team;
-    if (plan->staged || plan->may_widen)
-        run_staged(worker, &tile, data);
-    else
-        run_kernel(worker, &tile, plan->in_double);
+    if (plan->staged || plan->narrowed) return run_staged(worker, &tile, data);
+    run_kernel(worker, &tile, plan->in_double ? FLOAT64 : FLOAT32);
 }

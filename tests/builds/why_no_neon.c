@@ -9,5 +9,5 @@ size_t armnorm_rms_norm_row_scalar(const struct matrix *m) { return m->rows; }
 
 int main(void) {
     const char *reason = armnorm_why_no_neon();
-    printf("%s: %s\n", armnorm_current_backend()->name, reason ? reason : "");
+    printf("%s: %s\n", current_backend()->name, reason ? reason : "");
 }

@@ -11,15 +11,15 @@ static const ptrdiff_t spaced[] = {4 * HEIGHT * WIDTH, 4 * WIDTH, 4};
 static const ptrdiff_t fortran[] = {2, 2 * BATCH, 2 * BATCH *HEIGHT};
 static char somewhere;
 
-static struct armnorm_array halves(const ptrdiff_t *strides) {
+static struct armnorm_array float16(const ptrdiff_t *strides) {
     return (struct armnorm_array){&somewhere, ARMNORM_FLOAT16, strides};
 }
 
 static void try(const char *name, uint64_t axes, struct armnorm_job job) {
     static struct plan plan;
     job.rank = 3, job.shape = (size_t[]){BATCH, HEIGHT, WIDTH}, job.axes = axes;
-    if (!job.x.data) job.x = halves(NULL);
-    if (!job.y.data) job.y = halves(NULL);
+    if (!job.x.data) job.x = float16(NULL);
+    if (!job.y.data) job.y = float16(NULL);
     if (armnorm_make_plan(&job, &plan) == ARMNORM_OK && plan.scratch_size <= LIMIT) return;
     fprintf(stderr, "%s, axes %d: %.0f bytes\n", name, (int)axes, (double)plan.scratch_size);
     exit(1);
@@ -29,20 +29,20 @@ static void try(const char *name, uint64_t axes, struct armnorm_job job) {
 int main(void) {
     for (uint64_t axes = 4; axes <= 7; axes++) { /* up to the whole of x as one row */
         if (axes == 5) continue;
-        TRY(axes, .weight = halves(scalar), .bias = halves(by_width));
-        TRY(axes, .x = halves(spaced));
+        TRY(axes, .weight = float16(scalar), .bias = float16(by_width));
+        TRY(axes, .x = float16(spaced));
         TRY(axes, .x = {&somewhere, ARMNORM_FLOAT16 + ARMNORM_SWAPPED, NULL});
         TRY(axes, .y = {&somewhere, ARMNORM_INT8, NULL});
-        TRY(axes, .residual = halves(NULL), .total = {&somewhere, ARMNORM_FLOAT32, NULL});
+        TRY(axes, .residual = float16(NULL), .total = {&somewhere, ARMNORM_FLOAT32, NULL});
     }
     for (uint64_t axes = 1; axes <= 4; axes *= 2) {
         TRY(axes, .x = {&somewhere, ARMNORM_INT8, NULL},
             .mean = {&somewhere, ARMNORM_FLOAT64, NULL});
-        TRY(axes, .x = halves(fortran), .residual = halves(fortran), .total = halves(NULL));
+        TRY(axes, .x = float16(fortran), .residual = float16(fortran), .total = float16(NULL));
     }
-    TRY(4, .weight = halves(by_sample), .bias = halves(scalar));
-    TRY(6, .weight = halves(by_sample), .bias = halves(scalar));
-    TRY(4, .weight = halves(fortran), .weight_offset = 1);
-    TRY(4, .gate = halves(NULL));
+    TRY(4, .weight = float16(by_sample), .bias = float16(scalar));
+    TRY(6, .weight = float16(by_sample), .bias = float16(scalar));
+    TRY(4, .weight = float16(fortran), .weight_offset = 1);
+    TRY(4, .gate = float16(NULL));
     puts("passed");
 }

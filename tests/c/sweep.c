@@ -24,8 +24,8 @@ static double values[MOST],
 static void require(bool condition, const char *what) {
     if (condition) return;
     fprintf(stderr, "%s: %s, job %zu, operation %d, shape %zu %zu %zu %zu, axes %u\n", what,
-            armnorm_current_backend()->name, number, job.operation, shape[0], shape[1], shape[2],
-            shape[3], (unsigned)job.axes);
+            current_backend()->name, number, job.operation, shape[0], shape[1], shape[2], shape[3],
+            (unsigned)job.axes);
     exit(1);
 }
 

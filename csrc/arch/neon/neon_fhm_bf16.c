@@ -42,7 +42,7 @@ INLINE vec packed_ones(enum dtype type) {
 INLINE void sum_packed(unsigned flags, enum dtype type, struct microtile mt, bool first,
                        const vec packed[], step sums[][ROWS_TOGETHER]) {
     EACH_OF_MICROTILE(i)
-        EACH_STATISTIC(sum, SUM, SQUARES) {
+        EACH_SUM(sum) {
             vec pair = packed[i / 2 * 2], *own = &sums[sum][row_of(mt, i)][i % STEP_VECTORS];
             *own = multiply_add_half(type, i % 2, pair, sum == SUM ? packed_ones(type) : pair,
                                      first ? splat(-0.0f) : *own);

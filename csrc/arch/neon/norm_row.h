@@ -86,8 +86,7 @@ INLINE void store_tail(float *to, size_t width, float32x4_t v) {
 
 /* For a row's last 1 to 3 floats: loads its last four, and zeroes those that are summed already. */
 INLINE float32x4_t load_last(const float *from, size_t count) {
-    static const float mask[] = {0, 0, 0, 0, 1, 1, 1};
-    return vmulq_f32(vld1q_f32(from + count - 4), vld1q_f32(mask + count));
+    return vmulq_f32(vld1q_f32(from + count - 4), vld1q_f32(LAST_LANES + count));
 }
 
 /* One statistic of 1 or 4 rows, if the caller wants it. */

@@ -16,23 +16,21 @@ struct sums {
 
 /* Sixteen partial sums keep the rounding errors small. They are folded into four, which take the
  * tail. The general kernel adds in this order too. */
-static inline struct sums sum_block(const float *x, size_t columns) {
+INLINE struct sums sum_block(bool rms, const float *x, size_t columns) {
     four sums[4] = {0}, squares[4] = {0};
     size_t i = 0;
     for (; i + 16 <= columns; i += 16)
         UNROLL(k, 4) {
             four v = FOUR_AT(x + i + 4 * k);
-            sums[k] += v;
+            if (!rms) sums[k] += v;
             squares[k] += v * v;
         }
     four sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     four square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    for (; i < columns; i += 4) {
-        size_t left = columns - i; /* the last 1 to 3 elements go to the top lanes */
-        four v = left >= 4 ? FOUR_AT(x + i)
-                           : (four){0, left > 2 ? x[i] : 0, left > 1 ? x[columns - 2] : 0,
-                                    x[columns - 1]};
-        sum += v;
+    for (; i < columns; i += 4) { /* the last four ends with the row, and counts only what is new */
+        four v = FOUR_AT(x + (i + 4 <= columns ? i : columns - 4));
+        if (i + 4 > columns) v *= FOUR_AT(LAST_LANES + columns - i);
+        if (!rms) sum += v;
         square += v * v;
     }
     return (struct sums){(sum[0] + sum[1]) + (sum[2] + sum[3]),
@@ -40,26 +38,26 @@ static inline struct sums sum_block(const float *x, size_t columns) {
 }
 
 /* Kahan's summation: `compensation` keeps what rounding has taken from the total. */
-static inline void add_compensated(float *total, float *compensation, float term) {
+INLINE void add_compensated(float *total, float *compensation, float term) {
     float addend = term + *compensation, rounded = *total + addend;
     *compensation = addend - (rounded - *total);
     *total = rounded;
 }
 
-static inline struct sums sum_row(const float *x, size_t columns) {
-    if (columns < BLOCK_COLUMNS + 16) return sum_block(x, columns);
+INLINE struct sums sum_row(bool rms, const float *x, size_t columns) {
+    if (columns < BLOCK_COLUMNS + 16) return sum_block(rms, x, columns);
     struct sums total = {0}, compensation = {0};
     for (size_t i = 0, count; i < columns; i += count) {
         count = columns - i < BLOCK_COLUMNS + 16 ? columns - i : BLOCK_COLUMNS;
-        struct sums block = sum_block(x + i, count);
+        struct sums block = sum_block(rms, x + i, count);
         add_compensated(&total.sum, &compensation.sum, block.sum);
         add_compensated(&total.squares, &compensation.squares, block.squares);
     }
     return total;
 }
 
-static inline void normalize_row(const float *x, float mean, float rstd, const float *scale,
-                                 const float *bias, float *y, size_t columns) {
+INLINE void normalize_row(const float *x, float mean, float rstd, const float *scale,
+                          const float *bias, float *y, size_t columns) {
     size_t i = 0;
 #pragma GCC unroll 4
     for (; i < columns / 4 * 4; i += 4) {
@@ -76,36 +74,27 @@ static inline void normalize_row(const float *x, float mean, float rstd, const f
     }
 }
 
-size_t armnorm_matrix_norm_row_scalar(const struct matrix *m) {
-    float per_column = 1.0f / m->columns;
+/* RMS norm is layer norm about a mean of 0. */
+INLINE size_t norm_rows(bool rms, const struct matrix *m) {
+    size_t columns = m->columns;
+    float per_column = 1.0f / columns;
     for (size_t row = 0; row < m->rows; row++) {
-        const float *x = m->x + row * m->columns;
-        struct sums sums = sum_row(x, m->columns);
-        float mean = sums.sum * per_column;
-        float variance = sums.squares * per_column - mean * mean;
+        const float *x = m->x + row * columns;
+        struct sums sums = sum_row(rms, x, columns);
+        float mean = rms ? 0 : sums.sum * per_column;
+        float variance = sums.squares * per_column - mean * mean, padded = variance + m->epsilon;
         /* While mean^2 <= variance, cancellation at most doubles the error of the sums. */
-        if (!(mean * mean + FLOAT_TINY <= variance && variance + m->epsilon <= FLOAT_VAST))
-            return row;
-        float rstd = 1 / sqrtf(variance + m->epsilon);
+        bool accurate = rms ? FLOAT_TINY <= padded : mean * mean + FLOAT_TINY <= variance;
+        if (!(accurate && padded <= FLOAT_VAST)) return row;
+        float rstd = 1 / sqrtf(padded);
 
         if (m->mean) m->mean[row] = mean;
         if (m->variance) m->variance[row] = variance;
         if (m->rstd) m->rstd[row] = rstd;
-        normalize_row(x, mean, rstd, m->scale, m->bias, m->y + row * m->columns, m->columns);
+        normalize_row(x, mean, rstd, m->scale, rms ? NULL : m->bias, m->y + row * columns, columns);
     }
     return m->rows;
 }
 
-size_t armnorm_rms_norm_row_scalar(const struct matrix *m) {
-    float per_column = 1.0f / m->columns;
-    for (size_t row = 0; row < m->rows; row++) {
-        const float *x = m->x + row * m->columns;
-        float padded = sum_row(x, m->columns).squares * per_column + m->epsilon;
-        if (!(padded >= FLOAT_TINY && padded <= FLOAT_VAST)) return row;
-        float rstd = 1 / sqrtf(padded);
-
-        if (m->rstd) m->rstd[row] = rstd;
-        normalize_row(x, 0, rstd, m->scale, NULL, m->y + row * m->columns, m->columns);
-    }
-    return m->rows;
-}
+size_t armnorm_matrix_norm_row_scalar(const struct matrix *m) { return norm_rows(false, m); }
+size_t armnorm_rms_norm_row_scalar(const struct matrix *m) { return norm_rows(true, m); }

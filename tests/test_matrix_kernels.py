@@ -11,7 +11,7 @@ for backend in ["neon", "scalar"] if machine == "aarch64" else ["scalar"]:
     layer, rms = f"armnorm_matrix_norm_row_{backend}", f"armnorm_rms_norm_row_{backend}"
     assert traps(layer, lambda: armnorm.matrix_norm_row(x, w, w))
     assert traps(layer, lambda: armnorm.layer_norm(x[0]))
-    assert traps(layer, lambda: armnorm.layer_norm(x.reshape(2, 2, 100), w, return_stats=True))
+    assert traps(layer, lambda: armnorm.layer_norm(x.reshape(2, 2, 200), w, return_stats=True))
     assert traps(layer, lambda: from_c("armnorm_matrix_norm_row", x, w, None, y, None, None))
     assert traps(rms, lambda: armnorm.rms_norm(x, w))
     assert traps(rms, lambda: from_c("armnorm_rms_norm_row", x, None, y))

@@ -8,7 +8,7 @@ import armnorm
 
 machine = sysconfig.get_config_var("MULTIARCH").split("-")[0]
 library = ctypes.CDLL(importlib.util.find_spec("armnorm._kernels").origin)
-x, w = np.float32(np.arange(400).reshape(4, 100) % 7 - 3), np.ones(100, np.float32)
+x, w = np.float32(np.arange(800).reshape(4, 200) % 7 - 3), np.ones(200, np.float32)
 y = np.empty_like(x)
 
 def from_c(name, *arrays):

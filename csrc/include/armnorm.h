@@ -168,7 +168,7 @@ enum armnorm_status {
 
 /* Runs a job. Unless it returns ARMNORM_OK, nothing has been written. The bits of the result do not
  * depend on the threads. It may allocate scratch space: up to 16 MB, or a few rows if those are
- * longer, and they or their parameters must be copied or converted. */
+ * longer, and they or their parameters cannot be read or written where they lie. */
 ARMNORM_API enum armnorm_status armnorm_run(const struct armnorm_job *job);
 
 /* A sentence that names the cause. It is never NULL, and is not to be freed. */

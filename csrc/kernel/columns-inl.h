@@ -70,7 +70,6 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
 NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile lines = strip->tile;
-    real buffers[2][STRIP_LANES];
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     size_t most = APPLY_LINES, width = strip->fold * strip->lanes;
     bool by_element = !lines.uniform && !shares_parameters(&lines);
@@ -80,9 +79,6 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     while (from < to) {
         if (lines.uniform || by_element) take_lines(&lines, PARAMETERS, strip, from, to, most);
         from = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
-        for (enum role role = WEIGHT; by_element && role <= BIAS; role++)
-            if ((lines.arrays[role].type = strip->tile.arrays[role].type) != REAL)
-                to_buffer(&lines, &lines.arrays[role], buffers[role - WEIGHT]);
         apply_tile(strip->flags, &lines, of_segment(strip, 0));
     }
     (void)worker;

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A file that needs more than the baseline instructions defines TARGET first, as an attribute. */
 #ifndef TARGET
@@ -23,6 +24,10 @@
 #define NOINLINE TARGET static __attribute__((noinline, unused))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define UNALIGNED __attribute__((aligned(1), may_alias))
+
+/* Into L2: a core has few buffers for filling L1. The address may be past the array's end. */
+#define PREFETCH(pointer, bytes) \
+    __builtin_prefetch((const void *)((uintptr_t)(pointer) + (bytes)), 0, 2)
 
 /* None of these changes a value. With csrc/flags-*.txt, they keep AArch64's instructions close to
  * what is written:

@@ -52,3 +52,18 @@ MICROKERNEL(map_elements) {
     }
     (void)statistics, (void)together;
 }
+
+/* From double to float, which the vectors of floats have no loads for. */
+NOINLINE void narrow_elements(const struct tile *tile) {
+    typedef double one UNALIGNED,
+        many __attribute__((vector_size(LANES * sizeof(double)))) UNALIGNED;
+    for (size_t row = 0, length = tile->length; row < tile->rows; row++) {
+        const char *x = row_at(&tile->x, row);
+        char *y = row_at(&tile->y, row);
+#pragma GCC unroll 2
+        for (size_t i = 0; i < length / LANES; i++)
+            ((unaligned_vec *)y)[i] = __builtin_convertvector(((const many *)x)[i], vec);
+        for (size_t i = length / LANES * LANES; i < length; i++)
+            ((unaligned_real *)y)[i] = (real)((const one *)x)[i];
+    }
+}

@@ -116,6 +116,13 @@ INLINE void load_microtile(enum dtype type, struct cursor *from, struct microtil
     EACH_STEP(i) load_next(type, from, mt, row_of(mt, i), true, v + i);
 }
 
+/* The same step of the rows that are so many further on. */
+INLINE void prefetch_step(enum dtype type, const struct cursor *cursor, size_t mr, size_t rows) {
+    UNROLL(r, mr)
+        for (size_t at = 0; at < STEP * element_size(type); at += CACHE_LINE)
+            PREFETCH(cursor->at[r], rows * (size_t)cursor->stride + at);
+}
+
 INLINE void unpack_microtile(enum dtype type, struct microtile mt, vec v[]) {
     if (mt.width == STEP) unpack(type, mt.steps * STEP_VECTORS, v);
     (void)v;
@@ -163,14 +170,4 @@ INLINE void multiply(struct microtile mt, const struct terms *by, enum statistic
 INLINE void deviate(unsigned flags, struct microtile mt, const struct terms *by, vec x[]) {
     if (flags & SCALED) multiply(mt, by, SCALE, x);
     if (flags & CENTRED) subtract(mt, by, CENTRE, x);
-}
-
-/* Asks for a step of a batch to come, which may be past the array's end. It goes to L2: a core has
- * few buffers for filling L1, and this batch has to stay there. */
-INLINE void prefetch_step(enum dtype type, const struct cursor *cursor, size_t mr, size_t rows) {
-    UNROLL(r, mr)
-        for (size_t at = 0; at < STEP * element_size(type); at += CACHE_LINE)
-            __builtin_prefetch(
-                (const void *)((uintptr_t)cursor->at[r] + rows * (size_t)cursor->stride + at), 0,
-                2);
 }

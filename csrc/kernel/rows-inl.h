@@ -74,7 +74,7 @@ INLINE void apply_batch(unsigned flags, const struct tile *batch, struct statist
     else if (batch->parts <= 1)
         apply_tile(flags, batch, s);
     else
-        apply_parts(flags, batch, s);
+        (batch->parts < batch->rows ? apply_part_by_part : apply_row_by_row)(flags, batch, s);
 }
 
 /* Sums each run of rows that are not accurate. */

@@ -7,7 +7,7 @@
 #pragma once
 
 /* A set is LANES rows, whose statistics share a register. Its work is one long chain of dependent
- * instructions, so two sets go side by side where the registers hold them.
+ * instructions, so in layer norm two sets go side by side where the registers hold them.
  *
  * A row under one vector is `transposed`: a vector holds one column of a set. A longer one is some
  * vectors, which takes instructions by lane. Its last vector ends where the row does, so it may
@@ -118,14 +118,38 @@ INLINE bool accept_flat(struct shape shape, short_row d[], real inv_std, struct 
     return all_lanes(accurate);
 }
 
-/* fmla overwrites its addend, so each row needs a copy of the bias. A set's are made first. */
-INLINE void weigh_set(struct shape shape, const short_row weight, const vec *bias, short_row d[]) {
-    EACH_OF_ROW(k) {
-        vec y[LANES];
-        if (bias)
-            UNROLL(r, per_set(shape)) y[r] = OPAQUE_COPY(bias[k]);
+/* A weight or a bias, in registers. If it has a stride, each row's is loaded in its turn. */
+struct short_parameter {
+    struct cursor cursor;
+    short_row values;
+};
+
+INLINE void begin_parameter(struct shape shape, const struct array *given, size_t row, bool shared,
+                            size_t length, real missing, struct short_parameter *own) {
+    own->cursor = given->data ? cursor_at(given, row, 0) : (struct cursor){0};
+    if (shared) own->cursor.stride = 0;
+    UNROLL(k, TRANSPOSED_ROW + 1) own->values[k] = splat(missing);
+    if (given->data && !own->cursor.stride) load_short(shape, &own->cursor, length, own->values);
+}
+
+/* From one set's deviations to its y. fmla overwrites its addend, so each row needs a copy of the
+ * bias. */
+INLINE void apply_set(bool shared, bool biased, struct shape shape, size_t length, vec rstd,
+                      struct short_parameter *weight, struct short_parameter *bias, short_row d[]) {
+    size_t together = shared ? per_set(shape) : 1;
+    EACH_OF_ROW(k)
         UNROLL(r, per_set(shape))
-            d[r][k] = IN_ORDER(bias ? multiply_add(d[r][k], weight[k], y[r]) : d[r][k] * weight[k]);
+            d[r][k] = shape.transposed ? d[r][k] * rstd : times_lane(d[r][k], rstd, r);
+    UNROLL(turn, per_set(shape) / together) {
+        if (weight->cursor.stride) load_short(shape, &weight->cursor, length, weight->values);
+        if (bias->cursor.stride) load_short(shape, &bias->cursor, length, bias->values);
+        EACH_OF_ROW(k) {
+            vec y[LANES], w = weight->values[k];
+            UNROLL(r, together) y[r] = biased ? OPAQUE_COPY(bias->values[k]) : w;
+            UNROLL(r, together)
+                d[turn + r][k] =
+                    IN_ORDER(biased ? multiply_add(d[turn + r][k], w, y[r]) : d[turn + r][k] * w);
+        }
     }
 }
 
@@ -136,22 +160,16 @@ INLINE void weigh_set(struct shape shape, const short_row weight, const vec *bia
 INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, struct shape shape,
                             const struct tile *given, size_t first, size_t rows) {
     const struct tile tile = *given; /* a copy that no store can alias */
-    bool alone = shape.sets == 1 && rows < LANES;
+    bool alone = shape.sets == 1 && rows < LANES, wanted = wants_statistics(&tile);
     size_t together = alone ? 1 : shape.sets * LANES, length = tile.length, done = 0;
     size_t last = shape.vectors - 1;
     real per_element = 1 / (real)length, eps = (real)tile.eps, inv_std = inv_std_when_flat(&tile);
     vec counted = shape.transposed ? splat(1) : last_lanes(length - last * LANES);
-    struct cursor x = cursor_at(&tile.x, first, 0), y = cursor_at(&tile.y, first, 0), own[2];
+    struct cursor x = cursor_at(&tile.x, first, 0), y = cursor_at(&tile.y, first, 0);
     if (alone) x.stride = y.stride = 0;
-    short_row parameters[2];
-    UNROLL(p, 2) {
-        const struct array *parameter = p ? &tile.bias : &tile.weight;
-        UNROLL(k, TRANSPOSED_ROW + 1) parameters[p][k] = splat(p ? -0.0f : 1);
-        own[p] = (struct cursor){0};
-        if (parameter->data) own[p] = cursor_at(parameter, first, 0);
-        if (alone || shared) own[p].stride = 0;
-        if (parameter->data && !own[p].stride) load_short(shape, &own[p], length, parameters[p]);
-    }
+    struct short_parameter weight, bias;
+    begin_parameter(shape, &tile.weight, first, shared || alone, length, 1, &weight);
+    begin_parameter(shape, &tile.bias, first, shared || alone, length, -0.0f, &bias);
 
     for (rows = alone ? 1 : rows; done + together <= rows; done += together) {
         short_row d[MOST_ROWS] = {0};
@@ -168,27 +186,14 @@ INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, 
             break;
         EACH_SET(set) {
             struct checked c = checked[set];
-            if (UNLIKELY(alone))
+            if (wanted && UNLIKELY(alone))
                 report_row(&tile, first, c.mean[0], c.spread[0], c.rstd[0]);
-            else
+            if (wanted && !alone)
                 report(&tile, first + done + set * LANES, LANES, &c.mean, &c.spread, &c.rstd);
+            short_row *own = d + set * per_set(shape);
+            apply_set(shared, biased, shape, length, rstd[set], &weight, &bias, own);
+            UNROLL(r, per_set(shape)) store_short(shape, &y, length, own[r]);
         }
-
-        EACH_OF_ROW(k)
-            EACH_ROW(r)
-                d[r][k] = shape.transposed ? d[r][k] * rstd[r]
-                                           : times_lane(d[r][k], rstd[r / LANES], r % LANES);
-        if (shared)
-            EACH_SET(set)
-                weigh_set(shape, parameters[0], biased ? parameters[1] : NULL,
-                          d + set * per_set(shape));
-        else
-            EACH_ROW(r) {
-                UNROLL(p, 2)
-                    if (own[p].stride) load_short(shape, &own[p], length, parameters[p]);
-                EACH_OF_ROW(k) d[r][k] = multiply_add(d[r][k], parameters[0][k], parameters[1][k]);
-            }
-        EACH_ROW(r) store_short(shape, &y, length, d[r]);
     }
     return done;
 }
@@ -202,8 +207,8 @@ INLINE size_t short_rows_of(size_t vectors, bool transposed, const struct tile *
         return pairs ? short_rows_as(LAYER_NORM, true, true, two, tile, first, rows)
                      : short_rows_as(LAYER_NORM, true, true, one, tile, first, rows);
     if (shared && !tile->bias.data && !transposed)
-        return pairs && operation == RMS_NORM
-                   ? short_rows_as(RMS_NORM, true, false, two, tile, first, rows)
+        return operation == RMS_NORM && !wants_statistics(tile)
+                   ? short_rows_as(RMS_NORM, true, false, one, tile, first, rows)
                    : short_rows_as(operation, true, false, one, tile, first, rows);
     return short_rows_as(operation, false, true, one, tile, first, rows);
 }

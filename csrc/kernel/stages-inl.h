@@ -1,5 +1,5 @@
 /* From statistics to y: cuts a tile into what the apply microkernels take. That is an x of reals or
- * of y's type, no epilogue, and a row that is one part. */
+ * of y's type, parameters of reals, no epilogue, and a row that is one part. */
 #pragma once
 
 enum {
@@ -17,32 +17,35 @@ NOINLINE void to_buffer(const struct tile *tile, struct array *array, real *buff
     struct tile part; /* only what the microkernel reads is set */
     part.rows = tile->rows, part.length = tile->length, part.gate = (struct array){0};
     part.x = *array, part.y = *array = in_buffer(buffer, tile->length);
-    if (element_size(part.x.type) <= sizeof(real))
-        return dispatch(ELEMENTWISE, part.x.type, REAL, &part, (struct statistics){0});
-    typedef double unaligned_double UNALIGNED; /* only a parameter is wider than a real */
-    for (size_t row = 0; row < part.rows; row++)
-        for (size_t i = 0; i < part.length; i++)
-            *buffer++ = (real)((const unaligned_double *)row_at(&part.x, row))[i];
+    part.activation = ARMNORM_NO_ACTIVATION, part.via_float32 = false;
+    run_map(&part);
 }
 
-/* x is widened before, and the epilogue runs after, so that neither multiplies the variants. */
+INLINE bool must_convert(const struct array *array) { return array->data && array->type != REAL; }
+
+/* Inputs are converted before, and the epilogue runs after, so that neither multiplies the
+ * variants. */
 NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
     /* A loop of its own would cost ReLU several times its work, so some variants include it. */
-    if (tile->activation == ARMNORM_RELU) {
+    bool converts =
+        must_convert(&tile->x) || must_convert(&tile->weight) || must_convert(&tile->bias);
+    if (tile->activation == ARMNORM_RELU && !converts) {
         variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
         if (fused) return fused(tile, s);
     }
-    real buffer[BUFFERED];
-    bool epilogue = has_epilogue(tile), widens = tile->x.type != REAL;
+    real buffers[BIAS + 1][BUFFERED];
+    bool epilogue = has_epilogue(tile);
     bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
-    size_t most = (in_y && !widens ? 2 * BUFFERED : BUFFERED) / tile->rows;
+    size_t most = (in_y && !converts ? 2 * BUFFERED : BUFFERED) / tile->rows;
     struct tile part;
     for (size_t column = 0, left; (left = tile->length - column); column += part.length) {
         size_t width = left <= most ? left : smaller(most, left - LANES) / LANES * LANES;
         slice_columns(&part, tile, column, width); /* so the last has at least a vector */
         struct array y = part.y;
-        if (widens) to_buffer(&part, &part.x, buffer);
-        if (epilogue && !in_y) part.y = in_buffer(buffer, part.length);
+        UNROLL(role, BIAS + 1)
+            if (must_convert(&part.arrays[role]))
+                to_buffer(&part, &part.arrays[role], buffers[role]);
+        if (epilogue && !in_y) part.y = in_buffer(buffers[X], part.length);
         if (epilogue) part.beyond_cache = false;
         run_apply(flags, &part, flags & IN_COLUMNS ? from_row(s, column) : s);
         part.x = part.y, part.y = y;
@@ -54,7 +57,8 @@ NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct st
 INLINE void apply_tile(unsigned flags, const struct tile *tile, struct statistics s) {
     assert(tile->rows <= BATCH_ROWS);
     bool direct = tile->x.type == tile->y.type || tile->x.type == REAL;
-    if (direct && !has_epilogue(tile)) return run_apply(flags, tile, s);
+    if (direct && !must_convert(&tile->weight) && !must_convert(&tile->bias) && !has_epilogue(tile))
+        return run_apply(flags, tile, s);
     apply_in_stages(flags, tile, s);
 }
 
@@ -83,21 +87,25 @@ NOINLINE void apply_split_row(unsigned flags, struct tile *parts, struct statist
     }
 }
 
-/* Row by row, or else part by part: whichever takes fewer calls. */
-NOINLINE void apply_parts(unsigned flags, const struct tile *tile, struct statistics s) {
-    struct tile part = *tile;
-    if (tile->rows <= tile->parts) {
-        for (size_t row = 0; row < tile->rows; row++) {
-            slice_rows(&part, tile, row, 1);
-            split_row(&part);
-            apply_split_row(flags, &part, from_row(s, row));
-        }
-        return;
+NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct statistics s) {
+    struct tile parts = *tile;
+    split_row(&parts);
+    for (size_t row = 0; row < tile->rows; row++) {
+        UNROLL(role, ROLES)
+            if (BIT(role) & (BIT(X) | BIT(Y) | BIT(GATE) | PARAMETERS) && tile->arrays[role].data)
+                parts.arrays[role].data = row_at(&tile->arrays[role], row);
+        parts.rows = tile->parts;
+        apply_split_row(flags, &parts, from_row(s, row));
     }
+}
+
+/* The other way round takes fewer calls where there are more rows than parts. */
+NOINLINE void apply_part_by_part(unsigned flags, const struct tile *tile, struct statistics s) {
+    struct tile part = *tile;
     part.length /= tile->parts;
     for (size_t number = 0; number < tile->parts; number++) {
         apply_tile(flags, &part, s);
-        skip_elements(&part, VALUES, part.length);
+        skip_elements(&part, BIT(X) | BIT(Y) | BIT(GATE), part.length);
         if (tile->uniform) skip_elements(&part, PARAMETERS, 1);
     }
 }

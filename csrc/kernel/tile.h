@@ -6,8 +6,6 @@
  *               A line is one element of each row, and a lane is a place in a line. */
 #pragma once
 
-#include <stdint.h>
-
 #include "armnorm.h"
 #include "kernel/compiler.h"
 
@@ -61,7 +59,8 @@ struct tile {
      * them. In rows, a row is `parts` equal parts of over 16 elements, or just one. Each part has
      * one value if `uniform`, and else all parts have the same values, one to an element. In
      * columns, each row has `group` adjacent lanes of every line. A line has one value if
-     * `uniform`, and else one to a lane; those that have a stride may have any float type. */
+     * `uniform`, and else one to a lane. A parameter with a value for each element of a
+     * long row, or of a tile in columns, may have any float type. */
     size_t parts, group; /* `group` is 0 in rows */
     bool uniform;
 

@@ -158,6 +158,7 @@ NOINLINE void run_add(const struct tile *tile) {
 
 /* y = x, through the tile's epilogue */
 NOINLINE void run_map(const struct tile *tile) {
+    if (REAL == FLOAT32 && tile->x.type == FLOAT64) return narrow_elements(tile);
     unsigned flags = ELEMENTWISE | ACTIVATION * tile->activation;
     if (tile->via_float32) flags |= VIA_FLOAT32;
     if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? ALIKE : 0);

@@ -74,9 +74,7 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
     /* A parameter that varies by line and by lane is not staged, so it must be ready as it lies. */
     bool both_ways = varies_by_line(plan, PARAMETERS) && varies_by_lane(plan, PARAMETERS);
     EACH_ROLE(role, both_ways ? plan->present & PARAMETERS : 0)
-        if (varies_by_line(plan, BIT(role)) &&
-            (!is_ready_in_columns(plan, role) || (role == WEIGHT && plan->weight_offset != 0)))
-            return false;
+        if (varies_by_line(plan, BIT(role)) && !is_ready_in_columns(plan, role)) return false;
 
     /* x may be staged in y, unless y may be another input. */
     bool alone = !(plan->present & (BIT(RESIDUAL) | BIT(GATE)));

@@ -8,26 +8,26 @@
 enum { BLOCK_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
 
 /* Whichever side is strided or swapped goes through a buffer. */
-static void convert_line(const struct copy *copy, char *to, const char *from, struct span line) {
+static void convert_inner(const struct copy *copy, char *to, const char *from, struct span inner) {
     int to_type = unswapped(copy->to_type), from_type = unswapped(copy->from_type);
     ptrdiff_t to_size = (ptrdiff_t)type_size(to_type), from_size = (ptrdiff_t)type_size(from_type);
     bool swap_to = to_type != copy->to_type, swap_from = from_type != copy->from_type;
-    bool gathers = swap_from || line.from != from_size, scatters = swap_to || line.to != to_size;
-    size_t chunk = gathers || scatters || !is_float(from_type) ? CHUNK : line.size;
+    bool gathers = swap_from || inner.from != from_size, scatters = swap_to || inner.to != to_size;
+    size_t chunk = gathers || scatters || !is_float(from_type) ? CHUNK : inner.size;
     double gathered[CHUNK], converted[CHUNK];
     const struct span once = {.size = 1};
-    for (size_t done = 0; done < line.size; done += chunk) {
-        size_t count = smaller(line.size - done, chunk);
-        const char *source = from + (ptrdiff_t)done * line.from;
-        char *target = to + (ptrdiff_t)done * line.to;
+    for (size_t done = 0; done < inner.size; done += chunk) {
+        size_t count = smaller(inner.size - done, chunk);
+        const char *source = from + (ptrdiff_t)done * inner.from;
+        char *target = to + (ptrdiff_t)done * inner.to;
         if (gathers)
             armnorm_move((size_t)from_size, swap_from, (char *)gathered, source, once,
-                         (struct span){count, from_size, line.from});
+                         (struct span){count, from_size, inner.from});
         armnorm_convert(to_type, scatters ? (char *)converted : target, from_type,
                         gathers ? (char *)gathered : source, count);
         if (scatters)
             armnorm_move((size_t)to_size, swap_to, target, (char *)converted, once,
-                         (struct span){count, line.to, to_size});
+                         (struct span){count, inner.to, to_size});
     }
 }
 
@@ -73,45 +73,45 @@ static bool locate(const struct copy *copy, size_t first, size_t index, struct s
 }
 
 /* Whether a plane can be transposed in 4x4 blocks. */
-static bool has_squares(const struct copy *copy, struct span lines, struct span line) {
+static bool has_squares(const struct copy *copy, struct span outer, struct span inner) {
     ptrdiff_t size = (ptrdiff_t)type_size(copy->to_type);
-    return copy->to_type == copy->from_type && size > 1 && line.to == size && lines.from == size &&
-           line.size >= 4 && lines.size >= 4;
+    return copy->to_type == copy->from_type && size > 1 && inner.to == size && outer.from == size &&
+           inner.size >= 4 && outer.size >= 4;
 }
 
-static void copy_block(const struct copy *copy, char *to, const char *from, struct span lines,
-                       struct span line) {
-    if (has_squares(copy, lines, line))
-        armnorm_transpose(type_size(copy->to_type), to, from, lines, line);
+static void copy_block(const struct copy *copy, char *to, const char *from, struct span outer,
+                       struct span inner) {
+    if (has_squares(copy, outer, inner))
+        armnorm_transpose(type_size(copy->to_type), to, from, outer, inner);
     else if (unswapped(copy->to_type) == unswapped(copy->from_type))
-        armnorm_move(type_size(copy->to_type), copy->to_type != copy->from_type, to, from, lines,
-                     line);
+        armnorm_move(type_size(copy->to_type), copy->to_type != copy->from_type, to, from, outer,
+                     inner);
     else
-        for (ptrdiff_t l = 0; l < (ptrdiff_t)lines.size; l++)
-            convert_line(copy, to + l * lines.to, from + l * lines.from, line);
+        for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++)
+            convert_inner(copy, to + l * outer.to, from + l * outer.from, inner);
 }
 
 void armnorm_copy(struct copy *copy) {
     simplify(copy);
-    struct span *line = &copy->spans[0], *lines = &copy->spans[1], at;
-    for (struct span *other = lines + 1; other < copy->spans + copy->rank; other++)
-        if (reach(other->from) < reach(lines->from)) exchange(other, lines);
+    struct span *inner = &copy->spans[0], *outer = &copy->spans[1], at;
+    for (struct span *other = outer + 1; other < copy->spans + copy->rank; other++)
+        if (reach(other->from) < reach(outer->from)) exchange(other, outer);
 
-    bool whole = has_squares(copy, *lines, *line) ||
-                 (copy->to_type == copy->from_type && is_fill(type_size(copy->to_type), *line));
-    size_t width = line->size;
-    if (!whole && line->size <= SHORT_LINE && lines->size > line->size) {
-        exchange(line, lines);
+    bool whole = has_squares(copy, *outer, *inner) ||
+                 (copy->to_type == copy->from_type && is_fill(type_size(copy->to_type), *inner));
+    size_t width = inner->size;
+    if (!whole && inner->size <= SHORT_INNER && outer->size > inner->size) {
+        exchange(inner, outer);
         width = CHUNK;
-    } else if (!whole && lines->size > 1 && reach(lines->from) < reach(line->from)) {
+    } else if (!whole && outer->size > 1 && reach(outer->from) < reach(inner->from)) {
         bool converts = unswapped(copy->to_type) != unswapped(copy->from_type);
-        width = converts || lines->size <= SHORT_LINE ? CHUNK : BLOCK_WIDTH;
+        width = converts || outer->size <= SHORT_INNER ? CHUNK : BLOCK_WIDTH;
     }
     for (size_t plane = 0; locate(copy, 2, plane, &at); plane++)
-        for (size_t done = 0; done < line->size; done += width)
-            copy_block(copy, copy->to + at.to + (ptrdiff_t)done * line->to,
-                       copy->from + at.from + (ptrdiff_t)done * line->from, *lines,
-                       (struct span){smaller(line->size - done, width), line->to, line->from});
+        for (size_t done = 0; done < inner->size; done += width)
+            copy_block(copy, copy->to + at.to + (ptrdiff_t)done * inner->to,
+                       copy->from + at.from + (ptrdiff_t)done * inner->from, *outer,
+                       (struct span){smaller(inner->size - done, width), inner->to, inner->from});
 }
 
 /* A quick look at the high words clears nearly every line of adjacent doubles. */
@@ -130,13 +130,13 @@ static bool is_within_float(const char *values, size_t count) {
 /* A value whose high word is 0 is too small to matter to any result. */
 bool armnorm_exceeds_float(struct copy *copy) {
     simplify(copy);
-    struct span line = copy->spans[0], at;
-    bool swap = copy->from_type != FLOAT64, adjacent = !swap && line.from == sizeof(double);
+    struct span inner = copy->spans[0], at;
+    bool swap = copy->from_type != FLOAT64, adjacent = !swap && inner.from == sizeof(double);
     for (size_t index = 0; locate(copy, 1, index, &at); index++) {
         const char *values = copy->from + at.from;
-        size_t i = adjacent && is_within_float(values, line.size) ? line.size / 4 * 4 : 0;
-        for (double value; i < line.size; i++) {
-            move_one(sizeof value, swap, (char *)&value, values + (ptrdiff_t)i * line.from);
+        size_t i = adjacent && is_within_float(values, inner.size) ? inner.size / 4 * 4 : 0;
+        for (double value; i < inner.size; i++) {
+            move_one(sizeof value, swap, (char *)&value, values + (ptrdiff_t)i * inner.from);
             value = fabs(value);
             if (value >= 0x1p-1042 && value < INFINITY && (value < FLT_MIN || value > FLT_MAX))
                 return true;

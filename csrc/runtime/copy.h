@@ -36,13 +36,14 @@ void armnorm_copy(struct copy *copy);
 /* Whether any of `from`'s values, which are doubles, is finite but outside float's normal range. */
 bool armnorm_exceeds_float(struct copy *copy);
 
-/* ---- Its parts. move.c moves a plane of elements whose type stays as it is. ---- */
+/* ---- Its parts. move.c moves a plane of elements whose type stays as it is. A plane has two
+ * axes, and a line is a run along the inner one. ---- */
 
-enum { SHORT_LINE = 8 }; /* up to here a loop along a line costs more than its moves */
+enum { SHORT_INNER = 8 }; /* up to here a loop along a line costs more than its moves */
 
 /* Whether a line repeats one element over at least a vector, which is moved a vector at a time. */
-static inline bool is_fill(size_t size, struct span line) {
-    return !line.from && line.to == (ptrdiff_t)size && line.size * size >= 16;
+static inline bool is_fill(size_t size, struct span inner) {
+    return !inner.from && inner.to == (ptrdiff_t)size && inner.size * size >= 16;
 }
 
 INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
@@ -59,13 +60,13 @@ INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
 }
 
 /* Elements of 1, 2, 4 or 8 bytes, with any strides, and perhaps into the other byte order. */
-void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span lines,
-                  struct span line);
+void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span outer,
+                  struct span inner);
 
-/* Elements of 2, 4 or 8 bytes that are adjacent along `lines` where they come from, and along
- * `line` where they go. Each span has four or more. */
-void armnorm_transpose(size_t size, char *to, const char *from, struct span lines,
-                       struct span line);
+/* Elements of 2, 4 or 8 bytes that are adjacent along `outer` where they come from, and along
+ * `inner` where they go. Each span has four or more. */
+void armnorm_transpose(size_t size, char *to, const char *from, struct span outer,
+                       struct span inner);
 
 /* ---- convert.c takes adjacent elements in the machine's byte order to float or double, or from
  * float to a 16-bit type. ---- */

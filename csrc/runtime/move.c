@@ -1,20 +1,20 @@
 /* Moves, fills and transposes, for the strided copy. */
 #include "runtime/copy.h"
 
-INLINE void move_sized(size_t size, bool swap, char *to, const char *from, struct span lines,
-                       struct span line) {
-    for (ptrdiff_t l = 0; l < (ptrdiff_t)lines.size; l++) {
-        char *line_to = to + l * lines.to;
-        const char *line_from = from + l * lines.from;
+INLINE void move_sized(size_t size, bool swap, char *to, const char *from, struct span outer,
+                       struct span inner) {
+    for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++) {
+        char *inner_to = to + l * outer.to;
+        const char *inner_from = from + l * outer.from;
 #pragma GCC unroll 4
-        for (ptrdiff_t i = 0; i < (ptrdiff_t)line.size; i++)
-            move_one(size, swap, line_to + i * line.to, line_from + i * line.from);
+        for (ptrdiff_t i = 0; i < (ptrdiff_t)inner.size; i++)
+            move_one(size, swap, inner_to + i * inner.to, inner_from + i * inner.from);
     }
 }
 
 /* Each line is one element over and over, as a broadcast parameter's are. */
-INLINE void fill(size_t size, char *to, const char *from, struct span lines, size_t bytes) {
-    for (size_t l = 0; l < lines.size; l++, to += lines.to, from += lines.from) {
+INLINE void fill(size_t size, char *to, const char *from, struct span outer, size_t bytes) {
+    for (size_t l = 0; l < outer.size; l++, to += outer.to, from += outer.from) {
         uint32_t pair[2];
         for (size_t at = 0; at < sizeof pair; at += size) memcpy((char *)pair + at, from, size);
         words pattern = {pair[0], pair[1], pair[0], pair[1]};
@@ -25,29 +25,29 @@ INLINE void fill(size_t size, char *to, const char *from, struct span lines, siz
     }
 }
 
-INLINE void move_either_way(size_t size, bool swap, char *to, const char *from, struct span lines,
-                            struct span line) {
+INLINE void move_either_way(size_t size, bool swap, char *to, const char *from, struct span outer,
+                            struct span inner) {
     if (swap)
-        move_sized(size, true, to, from, lines, line);
-    else if (is_fill(size, line))
-        fill(size, to, from, lines, line.size * size);
+        move_sized(size, true, to, from, outer, inner);
+    else if (is_fill(size, inner))
+        fill(size, to, from, outer, inner.size * size);
     else
-        move_sized(size, false, to, from, lines, line);
+        move_sized(size, false, to, from, outer, inner);
 }
 
-void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span lines,
-                  struct span line) {
-    if (!swap && line.to == (ptrdiff_t)size && line.from == line.to && line.size > SHORT_LINE)
-        for (ptrdiff_t l = 0; l < (ptrdiff_t)lines.size; l++)
-            memmove(to + l * lines.to, from + l * lines.from, line.size * size);
+void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span outer,
+                  struct span inner) {
+    if (!swap && inner.to == (ptrdiff_t)size && inner.from == inner.to && inner.size > SHORT_INNER)
+        for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++)
+            memmove(to + l * outer.to, from + l * outer.from, inner.size * size);
     else if (size == 1)
-        move_sized(1, false, to, from, lines, line);
+        move_sized(1, false, to, from, outer, inner);
     else if (size == 2)
-        move_either_way(2, swap, to, from, lines, line);
+        move_either_way(2, swap, to, from, outer, inner);
     else if (size == 4)
-        move_either_way(4, swap, to, from, lines, line);
+        move_either_way(4, swap, to, from, outer, inner);
     else
-        move_either_way(8, swap, to, from, lines, line);
+        move_either_way(8, swap, to, from, outer, inner);
 }
 
 /* ---- Transposing ---- */
@@ -77,41 +77,29 @@ INLINE void transpose_square(size_t size, char *to, ptrdiff_t to_step, const cha
         move_one(8, false, to + n / 4 * to_step + n % 4 * 8, from + n % 4 * from_step + n / 4 * 8);
 }
 
-/* Reads four of the source's lines to their end before the next four, since their stride is often a
- * power of two, which puts them all in one cache set. No hardware prefetcher follows such short
- * runs, so it asks for the lines to come. */
-INLINE void transpose(size_t size, char *to, const char *from, struct span lines,
-                      struct span line) {
-    enum { AHEAD = 8 };
-    for (ptrdiff_t i = 0; i < (ptrdiff_t)line.size; i += 4) {
-        const char *source = from + i * line.from;
-        for (size_t at = 0; at <= lines.size * size; at += CACHE_LINE)
-#pragma GCC unroll 4
-            for (ptrdiff_t k = AHEAD; k < AHEAD + 4; k++)
-                __builtin_prefetch(
-                    (const void *)((uintptr_t)source + (uintptr_t)(k * line.from) + at), 0, 2);
-        for (ptrdiff_t l = 0; l < (ptrdiff_t)lines.size; l += 4)
-            transpose_square(size, to + l * lines.to + i * (ptrdiff_t)size, lines.to,
-                             source + l * (ptrdiff_t)size, line.from);
-    }
+/* Reads four of the source's runs to the block's end before the next four, since their stride is
+ * often a power of two, which puts them all in one cache set. No hardware prefetcher follows such
+ * short runs, so it asks for those to come. The last squares overlap, rather than leave an edge. */
+INLINE void transpose(size_t size, char *to, const char *from, struct span outer,
+                      struct span inner) {
+    enum { AHEAD = 8, BLOCK_HEIGHT = 64 }; /* lines that are written at once, and must stay in L1 */
+    for (size_t top = 0; top < outer.size; top += BLOCK_HEIGHT)
+        for (size_t left = 0; left < inner.size; left += 4) {
+            size_t i = smaller(left, inner.size - 4), end = smaller(top + BLOCK_HEIGHT, outer.size);
+            const char *source = from + (ptrdiff_t)i * inner.from;
+            for (size_t at = top * size; at <= end * size; at += CACHE_LINE)
+                UNROLL(k, 4) PREFETCH(source, (AHEAD + k) * (size_t)inner.from + at);
+            for (size_t next = top; next < end; next += 4) {
+                size_t l = smaller(next, outer.size - 4);
+                transpose_square(size, to + (ptrdiff_t)l * outer.to + i * size, outer.to,
+                                 source + l * size, inner.from);
+            }
+        }
 }
 
-/* The last squares overlap those before them, rather than leave an edge. */
-void armnorm_transpose(size_t size, char *to, const char *from, struct span lines,
-                       struct span line) {
-    enum { BLOCK_HEIGHT = 64 }; /* lines that are written at once, and must stay in L1 */
-    for (size_t l = 0, height; l < lines.size; l += height) {
-        l = smaller(l, lines.size - 4);
-        height = smaller(lines.size - l, BLOCK_HEIGHT) / 4 * 4;
-        for (size_t i = 0, width; i < line.size; i += width) {
-            i = smaller(i, line.size - 4);
-            width = (line.size - i) / 4 * 4;
-            char *corner = to + (ptrdiff_t)l * lines.to + i * size;
-            const char *source = from + (ptrdiff_t)i * line.from + l * size;
-            struct span tall = {height, lines.to, 0}, wide = {width, 0, line.from};
-            if (size == 2) transpose(2, corner, source, tall, wide);
-            if (size == 4) transpose(4, corner, source, tall, wide);
-            if (size == 8) transpose(8, corner, source, tall, wide);
-        }
-    }
+void armnorm_transpose(size_t size, char *to, const char *from, struct span outer,
+                       struct span inner) {
+    if (size == 2) transpose(2, to, from, outer, inner);
+    if (size == 4) transpose(4, to, from, outer, inner);
+    if (size == 8) transpose(8, to, from, outer, inner);
 }

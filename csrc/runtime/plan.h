@@ -165,9 +165,10 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
            is_run(plan, role, plan->rows_axis + 1, plan->group_axis, step);
 }
 
-/* Whether a kernel can take an array's type and byte order as they are. */
+/* Whether a kernel can take an array's type, byte order and values as they are. */
 static inline bool is_native(const struct plan *plan, enum role role) {
     int type = plan->types[role];
+    if (role == WEIGHT && plan->weight_offset != 0) return false;
     return type == (role == Y ? unswapped(type) : (int)read_as(type));
 }
 

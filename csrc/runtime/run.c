@@ -94,7 +94,9 @@ static enum armnorm_status run_tiles(struct worker model, char *const data[ROLES
         model.team = &team;
         workers = 1;
     }
-    if (!(run.workers = malloc(workers * run.worker_size))) return ARMNORM_NO_MEMORY;
+    char *memory = malloc(workers * run.worker_size + CACHE_LINE);
+    if (!memory) return ARMNORM_NO_MEMORY;
+    run.workers = memory + -(uintptr_t)memory % CACHE_LINE;
     for (size_t worker = 0; worker < workers; worker++) {
         model.scratch = run.workers + worker * run.worker_size + WORKER_HEADER;
         *(struct worker *)(run.workers + worker * run.worker_size) = model;
@@ -102,7 +104,7 @@ static enum armnorm_status run_tiles(struct worker model, char *const data[ROLES
     struct team by_tile = {share, team.context, workers};
     parallel_for(workers > 1 ? &by_tile : NULL, run_task, &run,
                  divide_up(run.tiles, run.tiles_per_task));
-    free(run.workers);
+    free(memory);
     return ARMNORM_OK;
 }
 

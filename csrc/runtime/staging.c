@@ -14,9 +14,9 @@ static enum dtype kernel_type(const struct plan *plan, enum role role) {
 }
 
 static bool has_kernel_type(const struct plan *plan, enum role role) {
-    if (BIT(role) & VALUES) return is_native(plan, role);
-    return plan->types[role] == (int)kernel_type(plan, role) && !plan->narrowed &&
-           (role != WEIGHT || plan->weight_offset == 0);
+    return is_native(plan, role) &&
+           (BIT(role) & VALUES ||
+            (plan->types[role] == (int)kernel_type(plan, role) && !plan->narrowed));
 }
 
 /* A kernel wants an array's values over axes `from` to `to` packed, and perhaps row after row. */
@@ -59,7 +59,14 @@ static void plan_parts(struct plan *plan) {
             begin++;
     plan->tile.uniform = end < plan->rank && plan->present & PARAMETERS;
     plan->tile.parts = count_over(plan, first, plan->tile.uniform ? end : begin);
-    EACH_ROLE(role, plan->present & PARAMETERS) require_packed(plan, role, begin, end, false);
+    EACH_ROLE(role, plan->present & PARAMETERS) {
+        /* A long row's would leave the cache, so the kernel converts it as it goes. */
+        if (count_over(plan, begin, end) >= LONG_ROW && !plan->tile.uniform &&
+            is_native(plan, role) && is_packed(plan, role, begin, end, false))
+            plan->tile.arrays[role].type = read_as(plan->types[role]);
+        else
+            require_packed(plan, role, begin, end, false);
+    }
 }
 
 static void plan_rows(struct plan *plan) {

@@ -141,7 +141,8 @@ static struct array draw_parameter(enum role which, double size, double missing,
     size_t count = now.columns ? (tile->uniform ? length / group() : rows * group())
                                : (tile->uniform ? parts : length / parts);
     size_t lines = !one_in(3) ? 1 : !now.columns ? rows : tile->uniform ? 1 : length / group();
-    enum dtype type = now.columns && lines > 1 && one_in(2) ? below(4) : now.real;
+    bool any_type = now.columns ? lines > 1 : length >= LONG_ROW && !tile->uniform;
+    enum dtype type = any_type && one_in(2) ? below(4) : now.real;
     struct array array = one_in(4) ? (struct array){0} : matrix(which, type, lines, count);
     if (lines == 1) array.stride = 0;
     for (size_t i = 0; array.data && i < lines * count; i++)

@@ -176,7 +176,7 @@ def test_a_wrong_shape_is_an_error_that_names_the_cause(node, cause):
 
 @pytest.mark.needs("linux")
 def test_a_float32_layer_norm_reaches_matrix_norm_row(tmp_path):
-    model = build("float[4,100] x", "y = LayerNormalization(x, w, b)", w=(100,), b=(100,))
+    model = build("float[4,200] x", "y = LayerNormalization(x, w, b)", w=(200,), b=(200,))
     onnx.save(model, path := tmp_path / "model.onnx")
     script = f"""
 backend = "neon" if machine == "aarch64" else "scalar"

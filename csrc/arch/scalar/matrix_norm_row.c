@@ -91,7 +91,13 @@ INLINE size_t norm_rows(bool rms, const struct matrix *m) {
         if (m->mean) m->mean[row] = mean;
         if (m->variance) m->variance[row] = variance;
         if (m->rstd) m->rstd[row] = rstd;
-        normalize_row(x, mean, rstd, m->scale, rms ? NULL : m->bias, m->y + row * columns, columns);
+        /* Four copies, so that no loop tests for the parameters. */
+        const float *scale = m->scale, *bias = rms ? NULL : m->bias;
+        float *y = m->y + row * columns;
+        if (scale && bias) normalize_row(x, mean, rstd, scale, bias, y, columns);
+        if (scale && !bias) normalize_row(x, mean, rstd, scale, NULL, y, columns);
+        if (!scale && bias) normalize_row(x, mean, rstd, NULL, bias, y, columns);
+        if (!scale && !bias) normalize_row(x, mean, rstd, NULL, NULL, y, columns);
     }
     return m->rows;
 }

@@ -103,11 +103,11 @@ def report_further() -> None:
         ["", "geometric mean", *FOUR_CORES, "instructions", "gcc's instructions"],
         rows,
     )
-    newer = further("clang", SIXTEEN_BITS, [V2], NEWEST)
+    extended = further("clang", SIXTEEN_BITS, [V2], NEWEST)
     table(
         f"The same on {V2}, without and with the instructions that it has beyond ARMv8.0",
         ["", "without", "with"],
-        [[x, f"{clang[x][V2]:.2f}", f"{newer[x][V2]:.2f}"] for x in newer],
+        [[x, f"{clang[x][V2]:.2f}", f"{extended[x][V2]:.2f}"] for x in extended],
     )
 
 
@@ -148,7 +148,7 @@ def watched() -> dict[str, Figures]:
     runs = {
         "clang": model("clang", shapes, CORES) | model("clang", FURTHER, FOUR_CORES),
         "clang, fused": model("clang", {label: FUSED[label][1] for label in WATCHED_FUSED}, [V2]),
-        "clang, newer instructions": model("clang", SIXTEEN_BITS, [V2], NEWEST),
+        "clang, FHM and BF16": model("clang", SIXTEEN_BITS, [V2], NEWEST),
         "gcc": model("gcc", shapes, CORES) | model("gcc", FURTHER, []),
     }
     return {f"{run}: {label}": figures for run in runs for label, figures in runs[run].items()}

@@ -15,7 +15,7 @@ _MEMORY = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 _THREADS = "-O1 -g1 -fsanitize=thread"
 _FIXED_ADDRESSES = ["setarch", "-R"]  # gcc 12's sanitizers fail under wide ASLR
 _RUNS_ON = {"gcc-aarch64": "aarch64", "gcc-armv6": "armv7l"}
-_WITH_NEWER_INSTRUCTIONS = ("aarch64", "musl", "gcc-aarch64")  # which armnorm picks at run time
+_WITH_FHM_BF16 = ("aarch64", "musl", "gcc-aarch64")  # which armnorm picks at run time
 
 
 def _build(name: str, compiler: Compiler, flags: str = "") -> Path:
@@ -66,7 +66,7 @@ def main() -> None:
         for program in programs:
             printed = output(*runner, folder / "tests/c" / program)
             print(f"{name} {program}: {printed}", end="", flush=True)
-        if name in _WITH_NEWER_INSTRUCTIONS:
+        if name in _WITH_FHM_BF16:
             printed = output(*runner, "-cpu", "max", folder / "tests/c/tiles")  # the last -cpu wins
             print(f"{name} tiles, on the newest core: {printed}", end="", flush=True)
 

@@ -12,7 +12,7 @@ INLINE void map_step(size_t column, size_t width, unsigned flags, const struct o
         return add_float16_step(at->x.data + 2 * column, at->other.data + 2 * column,
                                 at->result.data + 2 * column);
 #endif
-    step v, other;
+    step v = {0}, other = {0};
     if (flags & GATED) {
         load(at->other.type, at->other.data, column, width, other);
         activate(ARMNORM_SILU, width, other);

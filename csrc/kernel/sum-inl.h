@@ -13,13 +13,13 @@ struct summing {
 enum place { FIRST, LATER, TAIL };
 
 INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *residual, vec d[]) {
-    struct microtile piece = mt;
-    if (type != REAL) piece.width = LANES; /* widening leaves no four registers in a row */
     EACH_STEP(i) {
         step addend;
-        UNROLL(k, per_step(mt))
-            if (k == 0 || type != REAL)
-                load_next(REAL, residual, piece, row_of(mt, i), true, addend + k);
+        if (type == REAL)
+            load_next(REAL, residual, mt, row_of(mt, i), true, addend);
+        else /* widening leaves no four registers in a row */
+            UNROLL(k, per_step(mt))
+                load_next(REAL, residual, in_rows(1, 1, LANES), row_of(mt, i), true, addend + k);
         UNROLL(k, per_step(mt)) d[i + k] = IN_ORDER(d[i + k] + addend[k]);
     }
 }
@@ -62,7 +62,7 @@ INLINE void move_sums_along(unsigned flags, enum dtype type, size_t mr, ptrdiff_
 INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum place place,
                       struct summing *at) {
     UNROLL(half, halves_of(mt)) sum_microtile(flags, type, half_of(mt, half), place, at);
-    move_sums_along(flags, type, mt.mr, 0, at);
+    if (!mt.in_columns) move_sums_along(flags, type, mt.mr, 0, at);
 }
 
 /* Sums `left` columns into each row's first accumulators, in iterations like `loop`. It prefetches
@@ -182,12 +182,12 @@ INLINE void add_to_lanes(size_t lane, size_t width, enum statistic sum, struct s
 INLINE void sum_down(size_t lane, size_t width, unsigned flags, enum dtype type, size_t together,
                      const struct tile *lines, struct statistics s) {
     struct summing at = {.x = cursor_at(&lines->x, 0, lane * element_size(type))};
-    struct microtile one = in_columns(1, width), pair = in_columns(2, width);
     size_t left = lines->rows;
-    load_terms(flags, one, from_row(s, lane), &at.by);
-    for (; together > 1 && type == REAL && width == STEP && left >= 2; left -= 2)
-        sum_microtile(flags, type, pair, LATER, &at);
-    for (; left; left--) sum_microtile(flags, type, one, LATER, &at);
+    load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
+    if (together > 1 && type == REAL && width == STEP)
+        for (; left >= together; left -= together)
+            sum_steps(flags, type, in_columns(together, STEP), LATER, &at);
+    for (; left; left--) sum_steps(flags, type, in_columns(1, width), LATER, &at);
     EACH_SUM(sum) add_to_lanes(lane, width, sum, s, lines->accumulates, at.sums[sum][0]);
 }
 

@@ -35,9 +35,9 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
         size_t inputs = larger(count >> round, 1);
         UNROLL(i, divide_up(inputs, 2)) {
             vec a = v[2 * i], b = v[(2 * i + 1) % inputs];
-            v[i] = IN_ORDER(how == CENTRE   ? vuzp1q_f32(a, b)
+            v[i] = IN_ORDER(how == CENTRE   ? (vec)vuzp1q_f32(a, b)
                             : how == ABSMAX ? (vec)vpmaxq_u32((uint32x4_t)a, (uint32x4_t)b)
-                                            : vpaddq_f32(a, b));
+                                            : (vec)vpaddq_f32(a, b));
         }
     }
 }

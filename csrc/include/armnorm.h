@@ -132,7 +132,8 @@ struct armnorm_job {
     uint64_t axes; /* bit i is set if axis i is one of a row's */
     double eps;
 
-    /* With a residual, total = x + residual is rounded to total's type, and then normalised.
+    /* With a residual, x + residual is added in float, or in double if either or the compute type
+     * is. It is rounded to total's type, written, and normalised.
      * y and total may each be x or the residual itself, element for element, and total may be y
      * if the sum is not wanted. No output may overlap anything otherwise. */
     struct armnorm_array x, y, residual, total;

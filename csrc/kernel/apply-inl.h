@@ -1,4 +1,4 @@
-/* The apply microkernels: stage 3 of matrix_norm_row.c, for any type and flags.
+/* The apply microkernels: the third stage of matrix_norm_row.c, for any type and flags.
  *
  * A backend that defines HAS_STREAMING gives stream_vec(type, to, v) and fence_streams(). */
 #pragma once
@@ -61,7 +61,7 @@ INLINE void next_uniform(unsigned flags, size_t mr, struct applying *at) {
 /* The second half is loaded while the first one's last results are on their way. */
 INLINE void apply_steps(unsigned flags, enum dtype x_type, enum dtype y_type, struct microtile mt,
                         struct applying *at) {
-    vec z[MICROTILE_VECTORS], y[MICROTILE_VECTORS];
+    vec z[MICROTILE_VECTORS] = {0}, y[MICROTILE_VECTORS];
     load_microtile(x_type, &at->x, half_of(mt, 0), z);
     if (mt.in_columns) next_uniform(flags, mt.mr, at);
     UNROLL(half, halves_of(mt)) {

@@ -152,11 +152,15 @@ INLINE void lay_out(struct strip *strip, const struct tile *tile) {
     strip->segments = count_segments(lines * lanes) + 1;
     do strip->segment_lines = divide_up(lines, --strip->segments * fold) * fold;
     while (lines < (strip->segments - 1) * strip->segment_lines + fold);
+}
 
-    for (enum role role = WEIGHT; has_parameters(tile) && role <= BIAS; role++) {
+/* A parameter that all lines share gets a value for each lane, even if it is missing. */
+INLINE void spread_parameters(struct strip *strip) {
+    size_t lanes = strip->lanes;
+    for (enum role role = WEIGHT; role <= BIAS; role++) {
         struct array *parameter = &strip->tile.arrays[role];
         real *own = strip->parameters[role - WEIGHT];
-        if (tile->uniform) parameter->stride = sizeof(real);
+        if (strip->tile.uniform) parameter->stride = sizeof(real);
         if (parameter->stride) continue;
         if (parameter->data) memcpy(own, parameter->data, lanes * sizeof(real));
         for (size_t lane = 0; !parameter->data && lane < lanes; lane++)
@@ -181,6 +185,7 @@ NOINLINE void normalize_columns(const struct tile *given, void *scratch) {
     struct strip *strip = scratch;
     struct tile *tile = &strip->tile;
     lay_out(strip, given);
+    if (has_parameters(tile)) spread_parameters(strip);
     struct fallback fallback = {tile, of_rows(strip), sum_strip, strip};
     real per_element = 1 / (real)tile->length;
     unsigned flags = tile->operation == LAYER_NORM ? APPLIES | CENTRED : APPLIES;

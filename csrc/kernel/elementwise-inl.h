@@ -8,7 +8,7 @@ struct operands {
 
 INLINE void map_step(size_t column, size_t width, unsigned flags, const struct operands *at) {
 #ifdef HAS_FHM_BF16
-    if (flags == (ELEMENTWISE | ADDS | ALIKE) && at->x.type == FLOAT16 && width == STEP)
+    if (flags == (ELEMENTWISE | ADDS | SAME_TYPE) && at->x.type == FLOAT16 && width == STEP)
         return add_float16_step(at->x.data + 2 * column, at->other.data + 2 * column,
                                 at->result.data + 2 * column);
 #endif
@@ -36,7 +36,7 @@ MICROKERNEL(map_elements) {
     struct operands at = {tile->x, flags & ADDS ? tile->residual : tile->gate,
                           flags & ADDS ? tile->total : tile->y};
     at.x.type = x_type, at.result.type = y_type;
-    if (flags & ALIKE) at.other.type = y_type;
+    if (flags & SAME_TYPE) at.other.type = y_type;
     bool has_other = flags & (ADDS | GATED);
 
     /* Rows without gaps are taken as one, so that short ones still fill the vectors. */

@@ -1,7 +1,7 @@
 /* What a sum or apply microkernel has in registers at one time, and how that gets there.
  *
  * With HAS_BY_LANE, ROWS_TOGETHER rows share each load of the weights, and one register holds a
- * statistic of them all. A backend that defines it gives its own of what stands first here. */
+ * statistic of them all. Such a backend supplies its own versions of the definitions below. */
 #pragma once
 
 #ifndef HAS_BY_LANE
@@ -13,9 +13,9 @@ enum {
 };
 #define times_lane(v, lanes, lane) ((v) * (lanes)[lane])
 #define minus_lane(v, multiplier, lanes, lane) ((v) - (multiplier) * (lanes)[lane])
-#define moved(v) (v)
+#define copy_register(v) (v)
 
-/* Reduces each of `count` vectors to one lane, of the first ones. CENTRE picks its first lane. */
+/* Reduces vector i to lane i of v[0], and on into v[1]. CENTRE picks its first lane. */
 INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
     assert(how != CENTRE && count <= (how == ABSMAX ? 1 : 2));
     vec first = v[0];
@@ -31,8 +31,8 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
     INLINE void name(unsigned flags, enum dtype x_type, enum dtype y_type, size_t together, \
                      const struct tile *tile, struct statistics statistics)
 
-/* Some steps, which are dealt out in turn to `mr` rows, from row `top` on. Their vectors are
- * numbered step by step. In columns those "rows" are lines, and have the same statistics.
+/* A microtile is `steps` steps, spread over `mr` rows: step s belongs to row (top + s) % mr. Its
+ * vectors are numbered step by step. In columns the "rows" are lines, with the same statistics.
  * Every field is a constant wherever one is used, so that the loops over it unroll. */
 struct microtile {
     size_t mr, steps, width;
@@ -103,7 +103,7 @@ INLINE ptrdiff_t step_size(enum dtype type, const struct cursor *cursor, struct 
     return mt.in_columns ? cursor->stride : (ptrdiff_t)(mt.width * element_size(type));
 }
 
-/* Where a load `moves` its pointer for free, clang must be kept from adding those moves up. */
+/* OPAQUE stops clang from merging the moves, so that each load stays post-indexed. */
 INLINE void load_next(enum dtype type, struct cursor *from, struct microtile mt, size_t row,
                       bool moves, vec v[]) {
     char **at = step_in(from, mt, row);

@@ -23,22 +23,27 @@ struct long_row {
     real sums[MAX_SEGMENTS][STATISTICS_OF_ROW];
 };
 
-/* Apply takes the row's parts as rows. If those are many, a task has some of them whole. */
-NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
-    struct long_row *row = context;
-    struct tile whole = *row->tile, part;
-    size_t segments = count_segments(whole.length), all = whole.parts;
+/* Apply takes the row's parts as rows. If those are many, a segment has some of them whole. */
+INLINE void slice_segment(struct tile *part, const struct long_row *row, size_t segment) {
+    enum { AHEAD = 4096 }; /* bytes */
+    struct tile whole = *row->tile;
+    size_t segments = count_segments(whole.length);
     if (row->flags & APPLIES) split_row(&whole);
     if (whole.rows >= segments) {
-        size_t first = segment * all / segments;
-        slice_rows(&part, &whole, first, (segment + 1) * all / segments - first);
+        size_t first = segment * whole.rows / segments;
+        slice_rows(part, &whole, first, (segment + 1) * whole.rows / segments - first);
     } else {
         size_t length = divide_up(whole.length, segments * STEP) * STEP, from = segment * length;
-        slice_columns(&part, &whole, from, smaller(length, whole.length - from));
+        slice_columns(part, &whole, from, smaller(length, whole.length - from));
     }
     /* The microkernels prefetch a stride ahead, and what comes next here is more of this row. */
-    if (part.rows == 1) part.x.stride = part.y.stride = part.residual.stride = 4096;
+    if (part->rows == 1) part->x.stride = part->y.stride = part->residual.stride = AHEAD;
+}
 
+NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
+    struct long_row *row = context;
+    struct tile part;
+    slice_segment(&part, row, segment);
     if (row->flags & ELEMENTWISE) {
         run_add(&part);
     } else if (row->flags & APPLIES) {

@@ -155,8 +155,7 @@ INLINE void apply_set(bool shared, bool biased, struct shape shape, size_t lengt
 
 /* Normalises up to `rows` rows of reals from row `first` on, and returns how many it did. It stops
  * short of a row that is not accurate, and may stop a few rows before that or before the end.
- * With fewer than a set it takes one. That fills all lanes, to have the bits it has among others.
- */
+ * With fewer than LANES rows it takes one, in every lane, so that its bits stay the same. */
 INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, struct shape shape,
                             const struct tile *given, size_t first, size_t rows) {
     const struct tile tile = *given; /* a copy that no store can alias */
@@ -243,7 +242,7 @@ NOINLINE void rescale_short_row(const struct tile *tile, size_t row) {
     lines = alone, lines.parts = tile->length, lines.uniform = true;
     split_row(&lines);
     rescale_rows(&(struct fallback){&alone, s, sum_as_column, &lines});
-    run_apply(DOWN | SCALED | FAR | UNIFORM | AFFINE, &lines, s);
+    run_apply(APPLIES_IN_COLUMNS | SCALED | SPLIT_MEAN | UNIFORM | AFFINE, &lines, s);
 }
 
 NOINLINE void normalize_short_reals(const struct tile *tile) {

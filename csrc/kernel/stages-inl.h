@@ -14,38 +14,43 @@ INLINE struct array in_buffer(real *buffer, size_t length) {
 
 /* Converts one of a tile's arrays to reals in a buffer, which it then stands for. */
 NOINLINE void to_buffer(const struct tile *tile, struct array *array, real *buffer) {
-    struct tile part; /* only what the microkernel reads is set */
+    struct tile part; /* only what a conversion reads is set */
     part.rows = tile->rows, part.length = tile->length, part.gate = (struct array){0};
     part.x = *array, part.y = *array = in_buffer(buffer, tile->length);
-    part.activation = ARMNORM_NO_ACTIVATION, part.via_float32 = false;
-    run_map(&part);
+    run_elementwise(ELEMENTWISE, &part);
 }
 
 INLINE bool must_convert(const struct array *array) { return array->data && array->type != REAL; }
+
+INLINE bool converts_parameters(const struct tile *tile) {
+    return must_convert(&tile->weight) || must_convert(&tile->bias);
+}
 
 /* Inputs are converted before, and the epilogue runs after, so that neither multiplies the
  * variants. */
 NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct statistics s) {
     /* A loop of its own would cost ReLU several times its work, so some variants include it. */
-    bool converts =
-        must_convert(&tile->x) || must_convert(&tile->weight) || must_convert(&tile->bias);
-    if (tile->activation == ARMNORM_RELU && !converts) {
+    if (tile->activation == ARMNORM_RELU && !converts_parameters(tile)) {
         variant *fused = find_variant(flags | RECTIFIED, tile->x.type, tile->y.type);
         if (fused) return fused(tile, s);
     }
-    real buffers[BIAS + 1][BUFFERED];
-    bool epilogue = has_epilogue(tile);
+    real buffer[BUFFERED], weights[BUFFERED / 2], biases[BUFFERED / 2];
+    bool epilogue = has_epilogue(tile), widens = must_convert(&tile->x);
     bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
-    size_t most = (in_y && !converts ? 2 * BUFFERED : BUFFERED) / tile->rows;
+    size_t elements = converts_parameters(tile) ? BUFFERED / 2
+                      : in_y && !widens         ? 2 * BUFFERED
+                                                : BUFFERED;
+    size_t most = elements / tile->rows;
     struct tile part;
     for (size_t column = 0, left; (left = tile->length - column); column += part.length) {
-        size_t width = left <= most ? left : smaller(most, left - LANES) / LANES * LANES;
-        slice_columns(&part, tile, column, width); /* so the last has at least a vector */
+        /* The last part must have at least a vector. */
+        slice_columns(&part, tile, column,
+                      left <= most ? left : smaller(most, left - LANES) / LANES * LANES);
         struct array y = part.y;
-        UNROLL(role, BIAS + 1)
-            if (must_convert(&part.arrays[role]))
-                to_buffer(&part, &part.arrays[role], buffers[role]);
-        if (epilogue && !in_y) part.y = in_buffer(buffers[X], part.length);
+        if (widens) to_buffer(&part, &part.x, buffer);
+        if (must_convert(&part.weight)) to_buffer(&part, &part.weight, weights);
+        if (must_convert(&part.bias)) to_buffer(&part, &part.bias, biases);
+        if (epilogue && !in_y) part.y = in_buffer(buffer, part.length);
         if (epilogue) part.beyond_cache = false;
         run_apply(flags, &part, flags & IN_COLUMNS ? from_row(s, column) : s);
         part.x = part.y, part.y = y;
@@ -57,7 +62,7 @@ NOINLINE void apply_in_stages(unsigned flags, const struct tile *tile, struct st
 INLINE void apply_tile(unsigned flags, const struct tile *tile, struct statistics s) {
     assert(tile->rows <= BATCH_ROWS);
     bool direct = tile->x.type == tile->y.type || tile->x.type == REAL;
-    if (direct && !must_convert(&tile->weight) && !must_convert(&tile->bias) && !has_epilogue(tile))
+    if (direct && !converts_parameters(tile) && !has_epilogue(tile))
         return run_apply(flags, tile, s);
     apply_in_stages(flags, tile, s);
 }
@@ -73,7 +78,7 @@ INLINE void split_row(struct tile *row) {
                                        : row->uniform * sizeof(real);
 }
 
-/* For such rows, which all have the first statistics of `s`. This uses the tile up. */
+/* Applies one row's statistics to all those. It modifies `parts`. */
 NOINLINE void apply_split_row(unsigned flags, struct tile *parts, struct statistics s) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS];
     size_t left = parts->rows;
@@ -99,7 +104,7 @@ NOINLINE void apply_row_by_row(unsigned flags, const struct tile *tile, struct s
     }
 }
 
-/* The other way round takes fewer calls where there are more rows than parts. */
+/* One part of every row at a time takes fewer calls where rows outnumber parts. */
 NOINLINE void apply_part_by_part(unsigned flags, const struct tile *tile, struct statistics s) {
     struct tile part = *tile;
     part.length /= tile->parts;

@@ -43,13 +43,14 @@ enum flags {
     /* The elementwise microkernel has no statistics. It takes ADDS, and these. */
     ELEMENTWISE = 1 << 16,
     GATED = 1 << 17,
-    ALIKE = 1 << 18,       /* the residual or the gate has the result's type */
+    SAME_TYPE = 1 << 18,   /* the residual or the gate has the result's type */
     VIA_FLOAT32 = 1 << 19, /* the result is rounded to float first */
     ACTIVATION = 1 << 20,  /* times an enum armnorm_activation, so it stays the highest */
 
     MOMENTS = TAKES_SUM | TAKES_SQUARES,
     AFFINE = WEIGHTED | BIASED,
-    FAR = CENTRED | SHIFTED, /* for a mean that is far from 0 */
+    APPLIES_IN_COLUMNS = APPLIES | IN_COLUMNS,
+    SPLIT_MEAN = CENTRED | SHIFTED, /* for a mean that is far from 0 */
 };
 
 /* The sums that `flags` names, and the statistics that it names as terms of those formulas. */

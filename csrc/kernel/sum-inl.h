@@ -9,43 +9,45 @@ struct summing {
     step sums[SUMS][ROWS_TOGETHER];
 };
 
-/* Of a step in its block. The tail is a last vector, some of whose lanes were counted already. */
-enum place { FIRST, LATER, TAIL };
+/* A step's position in its block. The tail is a last vector, some of whose lanes were counted
+ * already. */
+enum position { FIRST, LATER, TAIL };
 
 INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *residual, vec d[]) {
     EACH_STEP(i) {
         step addend;
         if (type == REAL)
             load_next(REAL, residual, mt, row_of(mt, i), true, addend);
-        else /* widening leaves no four registers in a row */
+        else /* widening leaves no four consecutive registers for one load */
             UNROLL(k, per_step(mt))
                 load_next(REAL, residual, in_rows(1, 1, LANES), row_of(mt, i), true, addend + k);
         UNROLL(k, per_step(mt)) d[i + k] = IN_ORDER(d[i + k] + addend[k]);
     }
 }
 
-INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt, enum place place,
-                          struct summing *at) {
-    vec d[MICROTILE_VECTORS], kept[MICROTILE_VECTORS], sizes[MICROTILE_VECTORS];
+INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
+                          enum position position, struct summing *at) {
+    vec d[MICROTILE_VECTORS] = {0}, kept[MICROTILE_VECTORS], sizes[MICROTILE_VECTORS];
     load_microtile(type, &at->x, mt, d);
 #ifdef HAS_FHM_BF16
-    if (mt.width == STEP) return sum_packed(flags, type, mt, place == FIRST, d, at->sums);
+    if (mt.width == STEP) return sum_packed(flags, type, mt, position == FIRST, d, at->sums);
 #endif
     unpack_microtile(type, mt, d);
     if (flags & ADDS) add_residual(type, mt, &at->residual, d);
     EACH_OF_MICROTILE(i) kept[i] = d[i];
     deviate(flags, mt, &at->by, d);
     EACH_OF_MICROTILE(i) {
-        if (place == TAIL) d[i] *= at->counted;
+        if (position == TAIL) d[i] *= at->counted;
         sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? IN_ORDER(absolute(d[i])) : d[i];
     }
     EACH_STEP(i)
         EACH_SUM(sum)
             UNROLL(k, per_step(mt)) {
                 vec term = sum == ABSMAX || flags & ABSOLUTE ? sizes[i + k] : d[i + k];
-                if (place == FIRST && sum != SQUARES && flags != MOMENTS) term = moved(term);
+                if (position == FIRST && sum != SQUARES && flags != MOMENTS)
+                    term = copy_register(term);
                 vec *own = &at->sums[sum][mt.in_columns ? 0 : row_of(mt, i)][k];
-                *own = accumulate(sum, place == FIRST, *own, term);
+                *own = accumulate(sum, position == FIRST, *own, term);
             }
     if (flags & KEEPS) store_microtile(REAL, &at->total, mt, kept);
 }
@@ -59,9 +61,9 @@ INLINE void move_sums_along(unsigned flags, enum dtype type, size_t mr, ptrdiff_
     if (flags & KEEPS) move_along(&at->total, REAL, mr, columns);
 }
 
-INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum place place,
+INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum position position,
                       struct summing *at) {
-    UNROLL(half, halves_of(mt)) sum_microtile(flags, type, half_of(mt, half), place, at);
+    UNROLL(half, halves_of(mt)) sum_microtile(flags, type, half_of(mt, half), position, at);
     if (!mt.in_columns) move_sums_along(flags, type, mt.mr, 0, at);
 }
 

@@ -55,12 +55,13 @@ struct tile {
     size_t rows, length; /* a row is never empty */
     double eps;
 
-    /* The parameters have the compute type, and a stride of 0 if all rows, or all lines, share
-     * them. In rows, a row is `parts` equal parts of over 16 elements, or just one. Each part has
-     * one value if `uniform`, and else all parts have the same values, one to an element. In
-     * columns, each row has `group` adjacent lanes of every line. A line has one value if
-     * `uniform`, and else one to a lane. A parameter with a value for each element of a
-     * long row, or of a tile in columns, may have any float type. */
+    /* The parameters have a stride of 0 if all rows, or all lines, share them. They have the
+     * compute type, except that one with a value for each element of a long row, or of a tile in
+     * columns, may have any float type.
+     * In rows, a row is `parts` equal parts of over 16 elements, or just one. Each part has one
+     * value if `uniform`, and else all parts have the same values, one to an element.
+     * In columns, each row has `group` adjacent lanes of every line. A line has one value if
+     * `uniform`, and else one to a lane. */
     size_t parts, group; /* `group` is 0 in rows */
     bool uniform;
 

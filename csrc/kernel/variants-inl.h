@@ -9,63 +9,62 @@
 #define WANTS(flags, x, y) true
 #endif
 
-/* For which of the pairs of types below a variant is wanted. Sums have x's type for both. */
+/* For which of the pairs of types below a variant is wanted. Sums have x's type for both.
+ * A LEAN backend goes without the EXTRA ones. */
 #define ONE_TYPE(x, y) ((x) == (y))
 #define ANY_Y(x, y) ((x) == (y) || (x) == REAL)
-#define MORE_ONE_TYPE(x, y) (ONE_TYPE(x, y) && !LEAN)
-#define MORE_ANY_Y(x, y) (ANY_Y(x, y) && !LEAN)
+#define EXTRA_ONE_TYPE(x, y) (ONE_TYPE(x, y) && !LEAN)
+#define EXTRA_ANY_Y(x, y) (ANY_Y(x, y) && !LEAN)
 #define KEPT(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && KEEPS_FLOAT16)
 #define TWO_TYPES(x, y) ((x) != (y))
 #define REALS(x, y) ((x) == REAL && (y) == REAL)
-#define MORE_REALS(x, y) (REALS(x, y) && !LEAN)
-
-enum { DOWN = APPLIES | IN_COLUMNS };
+#define EXTRA_REALS(x, y) (REALS(x, y) && !LEAN)
 
 /* Every variant that fits a row gives it the same bits. */
 // clang-format off
-#define VARIANTS(V)                                                                                   \
-    V(sum_rows,      moments,      MOMENTS,                                         ONE_TYPE)         \
-    V(sum_rows,      squares,      TAKES_SQUARES,                                   ONE_TYPE)         \
-    V(sum_rows,      magnitudes,   TAKES_SUM | ABSOLUTE,                            ONE_TYPE)         \
-    V(sum_rows,      absmax,       TAKES_ABSMAX,                                    ONE_TYPE)         \
-    V(sum_rows,      centred,      MOMENTS | CENTRED,                               ONE_TYPE)         \
-    V(sum_rows,      add_moments,  MOMENTS | ADDS | KEEPS,                          ONE_TYPE)         \
-    V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS | KEEPS,                    ONE_TYPE)         \
-    V(sum_rows,      keep_moments, MOMENTS | KEEPS,                                 KEPT)             \
-    V(sum_rows,      keep_squares, TAKES_SQUARES | KEEPS,                           KEPT)             \
-    V(sum_rows,      keep_sizes,   TAKES_SUM | ABSOLUTE | KEEPS,                    KEPT)             \
-    V(sum_rows,      keep_absmax,  TAKES_ABSMAX | KEEPS,                            KEPT)             \
-    V(apply_rows,    layer,        APPLIES | CENTRED | AFFINE,                      ANY_Y)            \
-    V(apply_rows,    weighted,     APPLIES | WEIGHTED,                              ANY_Y)            \
-    V(apply_rows,    bare,         APPLIES,                                         ANY_Y)            \
-    V(apply_rows,    centred,      APPLIES | CENTRED,                               ANY_Y)            \
-    V(apply_rows,    channel,      APPLIES | UNIFORM | CENTRED | AFFINE,            ANY_Y)            \
-    V(apply_rows,    no_bias,      APPLIES | CENTRED | WEIGHTED,                    MORE_ANY_Y)       \
-    V(apply_rows,    affine,       APPLIES | AFFINE,                                MORE_ANY_Y)       \
-    V(apply_rows,    scale,        APPLIES | UNIFORM | WEIGHTED,                    MORE_ANY_Y)       \
-    V(apply_rows,    no_weight,    APPLIES | CENTRED | BIASED,                      MORE_ONE_TYPE)    \
-    V(apply_rows,    far,          APPLIES | FAR | AFFINE,                          MORE_ONE_TYPE)    \
-    V(apply_rows,    far_channel,  APPLIES | UNIFORM | FAR | AFFINE,                MORE_ONE_TYPE)    \
-    V(apply_rows,    layer_relu,   APPLIES | CENTRED | AFFINE | RECTIFIED,          MORE_REALS)       \
-    V(apply_rows,    channel_relu, APPLIES | UNIFORM | CENTRED | AFFINE | RECTIFIED, MORE_REALS)      \
-    V(sum_columns,   moments,      IN_COLUMNS | MOMENTS,                            ONE_TYPE)         \
-    V(sum_columns,   squares,      IN_COLUMNS | TAKES_SQUARES,                      ONE_TYPE)         \
-    V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                  ONE_TYPE)         \
-    V(sum_columns,   magnitudes,   IN_COLUMNS | TAKES_SUM | ABSOLUTE,               MORE_ONE_TYPE)    \
-    V(sum_columns,   absmax,       IN_COLUMNS | TAKES_ABSMAX,                       MORE_ONE_TYPE)    \
-    V(apply_columns, bare,         DOWN,                                    ONE_TYPE)         \
-    V(apply_columns, centred,      DOWN | CENTRED,                          ONE_TYPE)         \
-    V(apply_columns, by_lane,      DOWN | CENTRED | AFFINE,                 ONE_TYPE)         \
-    V(apply_columns, by_line,      DOWN | UNIFORM | CENTRED | AFFINE,       ONE_TYPE)         \
-    V(apply_columns, far_by_lane,  DOWN | FAR | AFFINE,                     MORE_ONE_TYPE)    \
-    V(apply_columns, far_by_line,  DOWN | UNIFORM | FAR | AFFINE,           ONE_TYPE)         \
-    V(map_elements,  convert,      ELEMENTWISE,                                     TWO_TYPES)        \
-    V(map_elements,  add,          ELEMENTWISE | ADDS | ALIKE,                      ONE_TYPE)         \
-    V(map_elements,  gate,         ELEMENTWISE | GATED | ALIKE,                     REALS)            \
-    V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,         REALS)            \
-    V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,         REALS)            \
-    V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,         REALS)            \
-    V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,    REALS)
+#define VARIANTS(V)                                                                                    \
+    V(sum_rows,      moments,      MOMENTS,                                            ONE_TYPE)       \
+    V(sum_rows,      squares,      TAKES_SQUARES,                                      ONE_TYPE)       \
+    V(sum_rows,      magnitudes,   TAKES_SUM | ABSOLUTE,                               ONE_TYPE)       \
+    V(sum_rows,      absmax,       TAKES_ABSMAX,                                       ONE_TYPE)       \
+    V(sum_rows,      centred,      MOMENTS | CENTRED,                                  ONE_TYPE)       \
+    V(sum_rows,      add_moments,  MOMENTS | ADDS | KEEPS,                             ONE_TYPE)       \
+    V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS | KEEPS,                       ONE_TYPE)       \
+    V(sum_rows,      keep_moments, MOMENTS | KEEPS,                                    KEPT)           \
+    V(sum_rows,      keep_squares, TAKES_SQUARES | KEEPS,                              KEPT)           \
+    V(sum_rows,      keep_sizes,   TAKES_SUM | ABSOLUTE | KEEPS,                       KEPT)           \
+    V(sum_rows,      keep_absmax,  TAKES_ABSMAX | KEEPS,                               KEPT)           \
+    V(apply_rows,    layer,        APPLIES | CENTRED | AFFINE,                         ANY_Y)          \
+    V(apply_rows,    weighted,     APPLIES | WEIGHTED,                                 ANY_Y)          \
+    V(apply_rows,    bare,         APPLIES,                                            ANY_Y)          \
+    V(apply_rows,    centred,      APPLIES | CENTRED,                                  ANY_Y)          \
+    V(apply_rows,    channel,      APPLIES | UNIFORM | CENTRED | AFFINE,               ANY_Y)          \
+    V(apply_rows,    no_bias,      APPLIES | CENTRED | WEIGHTED,                       EXTRA_ANY_Y)    \
+    V(apply_rows,    affine,       APPLIES | AFFINE,                                   EXTRA_ANY_Y)    \
+    V(apply_rows,    scale,        APPLIES | UNIFORM | WEIGHTED,                       EXTRA_ANY_Y)    \
+    V(apply_rows,    no_weight,    APPLIES | CENTRED | BIASED,                         EXTRA_ONE_TYPE) \
+    V(apply_rows,    far,          APPLIES | SPLIT_MEAN | AFFINE,                      EXTRA_ONE_TYPE) \
+    V(apply_rows,    far_channel,  APPLIES | UNIFORM | SPLIT_MEAN | AFFINE,            EXTRA_ONE_TYPE) \
+    V(apply_rows,    layer_relu,   APPLIES | CENTRED | AFFINE | RECTIFIED,             EXTRA_REALS)    \
+    V(apply_rows,    channel_relu, APPLIES | UNIFORM | CENTRED | AFFINE | RECTIFIED,   EXTRA_REALS)    \
+    V(sum_columns,   moments,      IN_COLUMNS | MOMENTS,                               ONE_TYPE)       \
+    V(sum_columns,   squares,      IN_COLUMNS | TAKES_SQUARES,                         ONE_TYPE)       \
+    V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                     ONE_TYPE)       \
+    V(sum_columns,   magnitudes,   IN_COLUMNS | TAKES_SUM | ABSOLUTE,                  EXTRA_ONE_TYPE) \
+    V(sum_columns,   absmax,       IN_COLUMNS | TAKES_ABSMAX,                          EXTRA_ONE_TYPE) \
+    V(apply_columns, bare,         APPLIES_IN_COLUMNS,                                 ONE_TYPE)       \
+    V(apply_columns, centred,      APPLIES_IN_COLUMNS | CENTRED,                       ONE_TYPE)       \
+    V(apply_columns, by_lane,      APPLIES_IN_COLUMNS | CENTRED | AFFINE,              ONE_TYPE)       \
+    V(apply_columns, by_line,      APPLIES_IN_COLUMNS | UNIFORM | CENTRED | AFFINE,    ONE_TYPE)       \
+    V(apply_columns, far_by_lane,  APPLIES_IN_COLUMNS | SPLIT_MEAN | AFFINE,           EXTRA_ONE_TYPE) \
+    V(apply_columns, far_by_line,  APPLIES_IN_COLUMNS | UNIFORM | SPLIT_MEAN | AFFINE, ONE_TYPE)       \
+    V(map_elements,  convert,      ELEMENTWISE,                                        TWO_TYPES)      \
+    V(map_elements,  add,          ELEMENTWISE | ADDS | SAME_TYPE,                     ONE_TYPE)       \
+    V(map_elements,  gate,         ELEMENTWISE | GATED | SAME_TYPE,                    REALS)          \
+    V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,            REALS)          \
+    V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,            REALS)          \
+    V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,            REALS)          \
+    V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,       REALS)
 
 #define PAIRS(P, ...)                                                                       \
     P(REAL, REAL, __VA_ARGS__)    P(FLOAT16, FLOAT16, __VA_ARGS__) P(BFLOAT16, BFLOAT16, __VA_ARGS__) \
@@ -152,15 +151,20 @@ INLINE void run_apply(unsigned flags, const struct tile *tile, struct statistics
 
 /* total = x + residual */
 NOINLINE void run_add(const struct tile *tile) {
-    unsigned flags = ELEMENTWISE | ADDS | (tile->residual.type == tile->total.type ? ALIKE : 0);
+    unsigned flags = ELEMENTWISE | ADDS | (tile->residual.type == tile->total.type ? SAME_TYPE : 0);
     dispatch(flags, tile->x.type, tile->total.type, tile, (struct statistics){0});
 }
 
-/* y = x, through the tile's epilogue */
-NOINLINE void run_map(const struct tile *tile) {
+/* From x to y. */
+INLINE void run_elementwise(unsigned flags, const struct tile *tile) {
     if (REAL == FLOAT32 && tile->x.type == FLOAT64) return narrow_elements(tile);
+    dispatch(flags, tile->x.type, tile->y.type, tile, (struct statistics){0});
+}
+
+/* The same, through the tile's epilogue. */
+NOINLINE void run_map(const struct tile *tile) {
     unsigned flags = ELEMENTWISE | ACTIVATION * tile->activation;
     if (tile->via_float32) flags |= VIA_FLOAT32;
-    if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? ALIKE : 0);
-    dispatch(flags, tile->x.type, tile->y.type, tile, (struct statistics){0});
+    if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? SAME_TYPE : 0);
+    run_elementwise(flags, tile);
 }

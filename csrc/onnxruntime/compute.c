@@ -69,10 +69,8 @@ static struct shape reduced(const struct shape *shape, uint64_t axes) {
 static ort_status broadcast_input(struct run *run, unsigned input, unsigned output) {
     const struct shape *given = &run->tensors[input].shape;
     struct shape *shape = &run->tensors[output].shape;
-    if (!run->tensors[input].data) return NULL;
-    if (run->node->signature->domain == OWN_DOMAIN ? broadcast(shape, given)
-                                                   : broadcasts_to(given, shape))
-        return NULL;
+    bool may_grow = run->node->signature->domain == OWN_DOMAIN;
+    if (!run->tensors[input].data || broadcast(shape, given, may_grow)) return NULL;
     struct text found = written(given), wanted = written(shape);
     return armnorm_refuse(run->node, "%s has shape (%s), which does not broadcast with X's (%s)",
                           INPUT_NAMES[input], found.letters, wanted.letters);
@@ -80,8 +78,7 @@ static ort_status broadcast_input(struct run *run, unsigned input, unsigned outp
 
 static ort_status fit_parameter(struct run *run, unsigned role) {
     const struct node *node = run->node;
-    const struct shape *sum = &run->tensors[TOTAL].shape;
-    struct shape *shape = &run->tensors[role].shape;
+    struct shape *sum = &run->tensors[TOTAL].shape, *shape = &run->tensors[role].shape;
     if (!run->tensors[role].data) return NULL;
 
     if (is_by_channel(node) && shape->rank == 1) {
@@ -94,7 +91,7 @@ static ort_status fit_parameter(struct run *run, unsigned role) {
     }
     /* Older releases of ONNX Runtime take a row's values in any shape. */
     if (node->signature->domain == ONNX_DOMAIN && !is_by_channel(node) &&
-        !broadcasts_to(shape, sum)) {
+        !broadcast(sum, shape, false)) {
         struct shape row = reduced(sum, ~run->rows);
         if (element_count(shape) == element_count(&row)) *shape = row;
     }

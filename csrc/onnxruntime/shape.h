@@ -24,20 +24,14 @@ static inline size_t element_count(const struct shape *shape) {
     return count;
 }
 
-/* Whether `shape` broadcasts to `target` without enlarging it. */
-static inline bool broadcasts_to(const struct shape *shape, const struct shape *target) {
-    for (size_t back = 0; back < shape->rank; back++)
-        if (size_at(shape, back) != 1 && size_at(shape, back) != size_at(target, back))
-            return false;
-    return true;
-}
-
-/* Enlarges `shape` by NumPy's rule. If the two do not fit, it stays as it is. */
-static inline bool broadcast(struct shape *shape, const struct shape *other) {
+/* Whether `other` broadcasts with `shape` by NumPy's rule. Only if that `may_grow` is it enlarged.
+ */
+static inline bool broadcast(struct shape *shape, const struct shape *other, bool may_grow) {
     for (size_t back = 0; back < other->rank; back++) {
         int64_t a = size_at(shape, back), b = size_at(other, back);
-        if (a != b && a != 1 && b != 1) return false;
+        if (a != b && b != 1 && !(a == 1 && may_grow)) return false;
     }
+    if (!may_grow) return true;
     size_t rank = shape->rank > other->rank ? shape->rank : other->rank;
     for (size_t back = 0; back < rank; back++) {
         int64_t size = size_at(shape, back);

@@ -13,6 +13,12 @@
 #undef Py_RETURN_NONE
 #define Py_RETURN_NONE return Py_NewRef(Py_None)
 
+static inline PyObject *attribute_or_null(PyObject *object, const char *name) {
+    PyObject *value = object ? PyObject_GetAttrString(object, name) : NULL;
+    if (!value) PyErr_Clear();
+    return value;
+}
+
 /* ---- numpy.c ---- */
 
 /* The first fields of NumPy's objects, which are the same in NumPy 1 and 2. Its headers would make

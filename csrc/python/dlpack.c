@@ -40,12 +40,6 @@ struct exporter {
     bool is_torch;
 };
 
-static PyObject *attribute_or_null(PyObject *object, const char *name) {
-    PyObject *value = PyObject_GetAttrString(object, name);
-    if (!value) PyErr_Clear();
-    return value;
-}
-
 static PyObject *result_or_null(PyObject *function, PyObject *object) {
     PyObject *result = PyObject_CallFunctionObjArgs(function, object, NULL);
     if (!result) PyErr_Clear();
@@ -55,7 +49,7 @@ static PyObject *result_or_null(PyObject *function, PyObject *object) {
 static bool is_torch_type(PyObject *type) {
     if (!torch.base) {
         PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C");
-        PyObject *base = module ? attribute_or_null(module, "TensorBase") : NULL;
+        PyObject *base = attribute_or_null(module, "TensorBase");
         if (!base) return false;
         torch.to_dlpack = attribute_or_null(module, "_to_dlpack");
         torch.data_ptr = attribute_or_null(base, "data_ptr");
@@ -63,7 +57,7 @@ static bool is_torch_type(PyObject *type) {
         torch.storage_offset = attribute_or_null(base, "storage_offset");
         torch.untyped_storage = attribute_or_null(base, "untyped_storage");
         PyObject *storage = attribute_or_null(module, "StorageBase");
-        torch.nbytes = storage ? attribute_or_null(storage, "nbytes") : NULL;
+        torch.nbytes = attribute_or_null(storage, "nbytes");
         Py_XDECREF(storage);
         torch.base = base;
     }

@@ -11,10 +11,8 @@ static PyObject *(*new_from_descr)(PyTypeObject *type, PyObject *dtype, int rank
 
 /* The reference is kept for good. */
 static void *imported(const char *module_name, const char *name) {
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    PyObject *module = PyImport_ImportModule(module_name), *value = attribute_or_null(module, name);
     Py_XDECREF(module);
-    if (!value) PyErr_Clear();
     return value;
 }
 

@@ -24,8 +24,8 @@ static void read_axes(const struct armnorm_job *job, const struct plan *plan, st
 }
 
 /* Where x is broadcast, y's order counts. */
-static size_t pace(const struct axis *axis) {
-    return reach(axis->strides[axis->strides[X] ? X : Y]);
+static size_t axis_key(const struct axis *axis) {
+    return stride_key(axis->strides[axis->strides[X] ? X : Y]);
 }
 
 static bool continues(const struct plan *plan, const struct axis *slow, const struct axis *fast) {
@@ -43,7 +43,7 @@ static bool append(struct plan *plan, const struct axis axes[], size_t rank, uin
     for (size_t a = 0; a < rank; a++) {
         if (!(chosen >> a & 1) || axes[a].size == 1) continue;
         size_t place = count++;
-        for (; place && pace(sorted[place - 1]) < pace(&axes[a]); place--)
+        for (; place && axis_key(sorted[place - 1]) < axis_key(&axes[a]); place--)
             sorted[place] = sorted[place - 1];
         sorted[place] = &axes[a];
         reordered |= place + 1 < count;
@@ -59,14 +59,15 @@ static bool append(struct plan *plan, const struct axis axes[], size_t rank, uin
 }
 
 /* Whether y is lines of adjacent lanes, with the row's axes from `group_axis` on across the lanes,
- * and x lies much the same way. */
+ * and x lies much the same way. It notes that axis in the plan. */
 static bool fits_columns(struct plan *plan, size_t group_axis) {
     size_t first = plan->rows_axis + 1, group = count_over(plan, group_axis, plan->rank);
     const struct axis *rows = &plan->axes[plan->rows_axis], *line = &plan->axes[group_axis - 1];
     const struct axis *lane = rows->size > 1 || group == 1 ? rows : line + 1;
     plan->group_axis = group_axis;
     /* Not `<=`: the rows of a sliding window are contiguous, and must have such rows' bits. */
-    if (group_axis == first || !(reach(lane->strides[X]) < reach(line->strides[X]))) return false;
+    if (group_axis == first || !(stride_key(lane->strides[X]) < stride_key(line->strides[X])))
+        return false;
     if (lane->size == 1 || group > STRIP_LANES || rows->size * plan->length < SMALL_TILE)
         return false;
     if (group > 1 && plan->length < GROUP_LINES * group) return false;

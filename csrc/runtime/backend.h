@@ -23,7 +23,8 @@ static inline const struct backend *current_backend(void) {
     return atomic_load_explicit(&armnorm_selected_backend, memory_order_relaxed);
 }
 
-/* Normalises a tile in rows, in float, with the matrix kernels where they fit. This uses it up. */
+/* Normalises a tile in rows, in float, with the matrix kernels where they fit. It modifies the
+ * tile. */
 void armnorm_run_float_rows(const struct backend *backend, struct tile *tile);
 
 /* The size of y from which a job is beyond the cache. x86-64 then writes around it, which only pays

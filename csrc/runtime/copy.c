@@ -31,7 +31,7 @@ static void convert_inner(const struct copy *copy, char *to, const char *from, s
     }
 }
 
-/* Sorts the spans by `to`, fastest first, and merges those that are one. There are at least two. */
+/* Sorts the spans by `to`, fastest first, merges those that are one, and pads them to two. */
 static void simplify(struct copy *copy) {
     struct span *spans = copy->spans;
     size_t count = 0, merged = 0;
@@ -39,7 +39,7 @@ static void simplify(struct copy *copy) {
         struct span span = spans[i];
         if (span.size == 1) continue;
         size_t place = count++;
-        for (; place && reach(spans[place - 1].to) > reach(span.to); place--)
+        for (; place && stride_key(spans[place - 1].to) > stride_key(span.to); place--)
             spans[place] = spans[place - 1];
         spans[place] = span;
     }
@@ -95,7 +95,7 @@ void armnorm_copy(struct copy *copy) {
     simplify(copy);
     struct span *inner = &copy->spans[0], *outer = &copy->spans[1], at;
     for (struct span *other = outer + 1; other < copy->spans + copy->rank; other++)
-        if (reach(other->from) < reach(outer->from)) exchange(other, outer);
+        if (stride_key(other->from) < stride_key(outer->from)) exchange(other, outer);
 
     bool whole = has_squares(copy, *outer, *inner) ||
                  (copy->to_type == copy->from_type && is_fill(type_size(copy->to_type), *inner));
@@ -103,7 +103,7 @@ void armnorm_copy(struct copy *copy) {
     if (!whole && inner->size <= SHORT_INNER && outer->size > inner->size) {
         exchange(inner, outer);
         width = CHUNK;
-    } else if (!whole && outer->size > 1 && reach(outer->from) < reach(inner->from)) {
+    } else if (!whole && outer->size > 1 && stride_key(outer->from) < stride_key(inner->from)) {
         bool converts = unswapped(copy->to_type) != unswapped(copy->from_type);
         width = converts || outer->size <= SHORT_INNER ? CHUNK : BLOCK_WIDTH;
     }

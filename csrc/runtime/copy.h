@@ -14,7 +14,9 @@ static inline size_t type_size(int type) { return element_size(unswapped(type));
 static inline enum dtype read_as(int type) { return is_float(type) ? unswapped(type) : FLOAT64; }
 
 /* A sort key: |stride| - 1, so that a broadcast axis's 0 wraps around and counts as slowest. */
-static inline size_t reach(ptrdiff_t stride) { return (size_t)(stride < 0 ? -stride : stride) - 1; }
+static inline size_t stride_key(ptrdiff_t stride) {
+    return (size_t)(stride < 0 ? -stride : stride) - 1;
+}
 
 /* One axis of a copy. */
 struct span {

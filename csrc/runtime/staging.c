@@ -40,7 +40,7 @@ static size_t staged_rows(const struct plan *plan) {
     size_t rows = rows_in(STAGED_ELEMENTS, plan->length);
     size_t most = STAGED_LIMIT / plan->length / larger((size_t)__builtin_popcount(plan->staged), 1);
     EACH_ROLE(role, plan->staged & VALUES) {
-        size_t step = reach(row_stride(plan, role));
+        size_t step = stride_key(row_stride(plan, role));
         if (step < CACHE_LINE) rows = larger(rows, smaller(4 * CACHE_LINE / (step + 1), most));
     }
     return rows;

@@ -10,31 +10,33 @@ static void offset_weights(const struct plan *plan, enum dtype type, void *weigh
     for (; i < count; i++) ((double *)weights)[i] += plan->weight_offset;
 }
 
-/* Copies some rows of an input to its place, or of an output from there. */
-static void stage(const struct plan *plan, enum role role, char *data, size_t rows,
-                  const struct array *staged) {
+/* Copies some rows of an input to its place, or of an output from there. Returns their elements. */
+static size_t stage(const struct plan *plan, enum role role, char *data, size_t rows,
+                    const struct array *staged) {
     const struct place *place = &plan->places[role];
-    bool in_y = plan->in_y & BIT(role), out = OUTPUTS & BIT(role);
+    bool in_y = plan->in_y & BIT(role);
     size_t size = element_size(staged->type), count = 1;
     struct copy copy; /* too large to clear */
-    copy.from = out ? staged->data : data,
-    copy.from_type = out ? (int)staged->type : plan->types[role];
-    copy.to = out ? data : staged->data, copy.to_type = out ? plan->types[role] : (int)staged->type;
-    copy.rank = 0;
-    /* Last comes the rows' axis, unless they share the array. */
-    for (size_t a = place->to; a + (in_y || place->pitch) > place->from; a--) {
-        bool of_rows = a == place->from;
-        const struct axis *axis = &plan->axes[of_rows ? plan->rows_axis : a - 1];
-        ptrdiff_t own = axis->strides[role];
-        ptrdiff_t there =
-            in_y ? axis->strides[Y] : (ptrdiff_t)((of_rows ? place->pitch : count) * size);
-        copy.spans[copy.rank] =
-            (struct span){of_rows ? rows : axis->size, out ? own : there, out ? there : own};
-        count *= copy.spans[copy.rank++].size;
+    copy.to = staged->data, copy.to_type = (int)staged->type;
+    copy.from = data, copy.from_type = plan->types[role], copy.rank = 0;
+    for (size_t a = place->to; a-- > place->from; count *= plan->axes[a].size) {
+        const struct axis *axis = &plan->axes[a];
+        ptrdiff_t stride = in_y ? axis->strides[Y] : (ptrdiff_t)(count * size);
+        copy.spans[copy.rank++] = (struct span){axis->size, stride, axis->strides[role]};
+    }
+    if (in_y || place->pitch) {
+        ptrdiff_t stride = in_y ? row_stride(plan, Y) : (ptrdiff_t)(place->pitch * size);
+        copy.spans[copy.rank++] = (struct span){rows, stride, row_stride(plan, role)};
+        count *= rows;
+    }
+    if (BIT(role) & OUTPUTS) {
+        copy.from = copy.to, copy.from_type = copy.to_type, copy.to = data,
+        copy.to_type = plan->types[role];
+        for (struct span *span = copy.spans; span < copy.spans + copy.rank; span++)
+            *span = (struct span){span->size, span->from, span->to};
     }
     armnorm_copy(&copy);
-    if (role == WEIGHT && plan->weight_offset != 0)
-        offset_weights(plan, staged->type, staged->data, count);
+    return count;
 }
 
 /* Whether float would lose a float64 parameter of these rows. */
@@ -52,19 +54,19 @@ static bool needs_double(const struct plan *plan, char *const data[ROLES], size_
     return false;
 }
 
-static void run_kernel(const struct worker *worker, struct tile *tile, enum dtype real) {
+static void run_kernel(const struct worker *worker, struct tile *tile, enum dtype compute_type) {
     const struct plan *plan = worker->plan;
     const struct kernels *kernels =
-        real == FLOAT64 ? worker->backend->float64 : worker->backend->float32;
+        compute_type == FLOAT64 ? worker->backend->float64 : worker->backend->float32;
     if (plan->in_columns) return kernels->columns(tile, worker->scratch + plan->scratch_size);
-    if (plan->adds_in_double && real != FLOAT64) {
+    if (plan->adds_in_double && compute_type != FLOAT64) {
         worker->backend->float64->add(tile);
         tile->x = tile->total;
         tile->residual.data = tile->total.data = NULL;
     }
     if (plan->gates_first) {
-        struct array product = {worker->scratch + plan->places[TOTAL].offset, real,
-                                (ptrdiff_t)(tile->length * element_size(real))};
+        struct array product = {worker->scratch + plan->places[TOTAL].offset, compute_type,
+                                (ptrdiff_t)(tile->length * element_size(compute_type))};
         kernels->map(&(struct tile){.x = tile->x,
                                     .gate = tile->gate,
                                     .y = product,
@@ -73,16 +75,16 @@ static void run_kernel(const struct worker *worker, struct tile *tile, enum dtyp
         tile->x = product;
         tile->gate.data = NULL;
     }
-    if (real == FLOAT64) return kernels->rows(tile);
+    if (compute_type == FLOAT64) return kernels->rows(tile);
     armnorm_run_float_rows(worker->backend, tile);
 }
 
 static void run_staged(struct worker *worker, struct tile *tile, char *const data[ROLES]) {
     const struct plan *plan = worker->plan;
     size_t rows = tile->rows;
-    bool held =
+    bool cached =
         rows == worker->rows && data[WEIGHT] == worker->weight && data[BIAS] == worker->bias;
-    bool widened = held ? worker->widened : needs_double(plan, data, rows);
+    bool widened = cached ? worker->widened : needs_double(plan, data, rows);
     if (widened && rows > 1 && !plan->in_columns && !shares_parameters(tile)) {
         /* A row's bits must not depend on another's parameters. */
         for (size_t row = 0; row < rows; row++) {
@@ -94,7 +96,7 @@ static void run_staged(struct worker *worker, struct tile *tile, char *const dat
     }
     worker->rows = rows, worker->weight = data[WEIGHT], worker->bias = data[BIAS];
     worker->widened = widened;
-    enum dtype real = plan->in_double || widened ? FLOAT64 : FLOAT32;
+    enum dtype compute_type = plan->in_double || widened ? FLOAT64 : FLOAT32;
     /* A 16-bit y is the float32 one rounded, whatever its parameters make of the compute type. */
     tile->via_float32 = widened && element_size(tile->y.type) == 2;
 
@@ -102,19 +104,20 @@ static void run_staged(struct worker *worker, struct tile *tile, char *const dat
     EACH_ROLE(role, plan->staged) {
         struct array *array = &tile->arrays[role];
         const struct place *place = &plan->places[role];
-        if (!(BIT(role) & VALUES)) array->type = real;
+        if (!(BIT(role) & VALUES)) array->type = compute_type;
         array->data = plan->in_y & BIT(role) ? data[Y] : worker->scratch + place->offset;
         if (!(plan->in_y & BIT(role)) && !(plan->in_columns && BIT(role) & PARAMETERS))
             array->stride = (ptrdiff_t)(place->pitch * element_size(array->type));
         staged[role] = *array;
-        if (!(BIT(role) & (OUTPUTS | held * PARAMETERS)))
-            stage(plan, role, data[role], rows, array);
+        if (BIT(role) & OUTPUTS || (BIT(role) & PARAMETERS && cached)) continue;
+        size_t count = stage(plan, role, data[role], rows, array);
+        if (role == WEIGHT && plan->weight_offset != 0)
+            offset_weights(plan, compute_type, array->data, count);
     }
-    run_kernel(worker, tile, real);
-    /* y goes last, since total may be the same memory. */
-    EACH_ROLE(role, plan->staged & OUTPUTS & ~BIT(Y))
-        stage(plan, role, data[role], rows, &staged[role]);
-    if (plan->staged & BIT(Y)) stage(plan, Y, data[Y], rows, &staged[Y]);
+    run_kernel(worker, tile, compute_type);
+    EACH_ROLE(role, plan->staged & OUTPUTS)
+        if (role != TOTAL || data[TOTAL] != data[Y])
+            stage(plan, role, data[role], rows, &staged[role]);
 }
 
 void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t rows) {

@@ -95,6 +95,20 @@ static void odd_jobs(void) {
     REQUIRE(!armnorm_run(&job) && y[0] == 1 && y[1] == 0);
 }
 
+/* y must end up there, whichever of the two goes through scratch. */
+static void a_total_in_ys_place(void) {
+    for (int swapped = 0; swapped < 4; swapped++) {
+        struct armnorm_job job = good_job();
+        job.residual = job.x, job.total = job.y;
+        job.total.type += swapped & 1 ? ARMNORM_SWAPPED : 0;
+        job.y.type += swapped & 2 ? ARMNORM_SWAPPED : 0;
+        REQUIRE(armnorm_run(&job) == ARMNORM_OK);
+        uint32_t bits;
+        memcpy(&bits, &y[3], sizeof bits);
+        REQUIRE((swapped & 2 ? __builtin_bswap32(bits) : bits) == 0x3f800000);
+    }
+}
+
 static void a_later_releases_job(void) {
     struct {
         struct armnorm_job job;
@@ -138,6 +152,7 @@ static void the_callers_threads(void) {
 int main(void) {
     refusals();
     odd_jobs();
+    a_total_in_ys_place();
     a_later_releases_job();
     an_earlier_releases_job();
     the_callers_threads();

@@ -6,6 +6,7 @@
  * ARMv8.0. */
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -309,14 +310,33 @@ static void try_kernels(const struct kernels *kernels, enum dtype compute_type, 
     free(scratch);
 }
 
+/* The thread's stack is painted first, to show how deep the kernels have gone. */
+enum { PAINT = 0xa5, STACK_LIMIT = 40 << 10 };
+static _Alignas(65536) unsigned char stack[1 << 20];
+
+static void *try_backends(void *tiles) {
+    size_t count = *(size_t *)tiles, untouched = 0;
+    for (size_t index = 0; (now.backend = armnorm_available_backend(index)); index++) {
+        try_kernels(now.backend->float32, FLOAT32, index ? count / 4 : count);
+        try_kernels(now.backend->float64, FLOAT64, count / 4);
+    }
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* they enlarge every frame */
+    while (stack[untouched] == PAINT) untouched++;
+    size_t used = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)(stack + untouched);
+    printf("%zu bytes of stack, ", used);
+    if (used > STACK_LIMIT) exit(1);
+#endif
+    (void)untouched;
+    return NULL;
+}
+
 int main(int count, char **arguments) {
     size_t tiles = count > 1 ? strtoul(arguments[1], NULL, 10) : 2000;
-    const struct backend *backend;
-    for (size_t index = 0; (backend = armnorm_available_backend(index)); index++) {
-        now.backend = backend;
-        try_kernels(backend->float32, FLOAT32, index ? tiles / 4 : tiles);
-        try_kernels(backend->float64, FLOAT64, tiles / 4);
-        printf("%s, ", backend->name);
-    }
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, memset(stack, PAINT, sizeof stack), sizeof stack);
+    if (pthread_create(&thread, &attributes, try_backends, &tiles) || pthread_join(thread, NULL))
+        return 1;
     printf("all tiles passed\n");
 }

@@ -1,4 +1,4 @@
-/* The x86-64 backend in float: primitives under the portable microkernels. */
+/* The x86-64 backend in float: the general kernels' primitives. */
 #ifdef __x86_64__
 #include "arch/avx2/avx2.h"
 

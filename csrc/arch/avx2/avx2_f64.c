@@ -1,4 +1,4 @@
-/* The x86-64 backend in double: primitives under the portable microkernels. */
+/* The x86-64 backend in double: the general kernels' primitives. */
 #ifdef __x86_64__
 #define REAL_IS_DOUBLE
 #include "arch/avx2/avx2.h"

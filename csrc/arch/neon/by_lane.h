@@ -5,7 +5,7 @@
 #include "kernel/vector-inl.h"
 #include "kernel/statistics-inl.h"
 
-#define HAS_BY_LANE /* kernel/microtile-inl.h says what these mean */
+#define HAS_BY_LANE /* kernel/microtile-inl.h has the portable versions, and describes them */
 enum { ROWS_TOGETHER = 4, PREFETCHED_BYTES = 8192, KEEPS_FLOAT16 = true };
 
 /* An instruction on v, in place, whose last operand is one lane of `lanes`. Given the intrinsic,
@@ -42,9 +42,9 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
     }
 }
 
-/* To another register. An accumulator that shared a load's or a store's four would keep all four
+/* An accumulator that shared a load's or a store's four would keep all four
  * busy. */
-INLINE vec moved(vec v) {
+INLINE vec copy_register(vec v) {
     vec copy;
     __asm__("mov %0.16b, %1.16b" : "=&w"(copy) : "w"(v));
     return copy;

@@ -5,7 +5,7 @@
  *   3. write y = (x - mean) * rstd * scale + bias.
  *
  * The variance is mean(x^2) - mean^2, which cancels when the mean is large against the spread.
- * Step 2 sees that. The kernel then returns, and its caller gives the rows that are left to the
+ * Stage 2 sees that. The kernel then returns, and its caller gives the rows that are left to the
  * general kernel. Both add in the same order, so a row has the same bits in either.
  *
  * Error budget, in units of 2^-23 against the contract's 32: the sums cost about 16 on a worst-case
@@ -77,8 +77,8 @@ INLINE float32x4_t sum_block(size_t mr, const float *x[], size_t columns, size_t
             sum[r] = IN_ORDER(vaddq_f32(sum[r], v[r]));
         }
     }
-    float32x4_t rows01 = vpaddq_f32(sum[0], squares[0]);
-    return vpaddq_f32(rows01, mr == 1 ? rows01 : vpaddq_f32(sum[1], squares[1]));
+    float32x4_t row0 = vpaddq_f32(sum[0], squares[0]);
+    return vpaddq_f32(row0, mr == 1 ? row0 : vpaddq_f32(sum[1], squares[1]));
 }
 
 /* The blocks are added with compensation, so the error does not grow with the row. The last block

@@ -1,5 +1,5 @@
-/* The 32-bit ARM backend in float. With half as many registers as neon.c counts on, it takes the
- * portable microkernels. Only this file is compiled for NEON, which some 32-bit cores lack. */
+/* The 32-bit ARM backend in float. With half as many registers as neon.c counts on, it takes one
+ * row at a time. Only this file is compiled for NEON, which some 32-bit cores lack. */
 #ifdef __arm__
 
 /* Where the command line leaves NEON out, an attribute brings it in. That takes a floating-point

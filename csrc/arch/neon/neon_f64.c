@@ -1,4 +1,4 @@
-/* The AArch64 backend in double: primitives under the portable microkernels. */
+/* The AArch64 backend in double: the general kernels' primitives. */
 #ifdef __aarch64__
 #include <arm_neon.h>
 

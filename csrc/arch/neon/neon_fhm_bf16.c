@@ -16,11 +16,11 @@
 #include "kernel/microtile-inl.h"
 
 /* The variants that gain enough to be worth their space. */
-#define WANTS(flags, x, y)                                                                    \
-    (((y) == FLOAT16 || (y) == BFLOAT16) &&                                                   \
-     ((flags) == MOMENTS || (flags) == TAKES_SQUARES ||                                       \
-      ((flags) & ~ALIKE) == (ELEMENTWISE | ADDS) || ((y) == BFLOAT16 && (flags) & APPLIES) || \
-      ((x) == FLOAT16 && ((flags) & ~(CENTRED | WEIGHTED)) == APPLIES) ||                     \
+#define WANTS(flags, x, y)                                                                        \
+    (((y) == FLOAT16 || (y) == BFLOAT16) &&                                                       \
+     ((flags) == MOMENTS || (flags) == TAKES_SQUARES ||                                           \
+      ((flags) & ~SAME_TYPE) == (ELEMENTWISE | ADDS) || ((y) == BFLOAT16 && (flags) & APPLIES) || \
+      ((x) == FLOAT16 && ((flags) & ~(CENTRED | WEIGHTED)) == APPLIES) ||                         \
       ((x) == FLOAT16 && (flags) == (APPLIES | CENTRED | AFFINE))))
 
 /* sum + a * b in float, over half of their elements: float16's low or high ones, and bfloat16's

@@ -97,16 +97,15 @@ enum {
     MAX_SEGMENTS = 16,
 };
 
-static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-static inline size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+INLINE size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+INLINE size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
-static inline size_t count_segments(size_t elements) {
+INLINE size_t count_segments(size_t elements) {
     return elements < LONG_ROW ? 1 : smaller(elements / SEGMENT_ELEMENTS, MAX_SEGMENTS);
 }
 
-static inline void parallel_for(const struct team *team, task_function *run, void *context,
-                                size_t tasks) {
+INLINE void parallel_for(const struct team *team, task_function *run, void *context, size_t tasks) {
     if (team) return team->run(team, run, context, tasks);
     for (size_t task = 0; task < tasks; task++) run(context, task, 0);
 }

@@ -159,7 +159,7 @@ INLINE void apply_set(bool shared, bool biased, struct shape shape, size_t lengt
 INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, struct shape shape,
                             const struct tile *given, size_t first, size_t rows) {
     const struct tile tile = *given; /* a copy that no store can alias */
-    bool alone = shape.sets == 1 && rows < LANES, wanted = wants_statistics(&tile);
+    bool alone = shape.sets == 1 && rows < LANES;
     size_t together = alone ? 1 : shape.sets * LANES, length = tile.length, done = 0;
     size_t last = shape.vectors - 1;
     real per_element = 1 / (real)length, eps = (real)tile.eps, inv_std = inv_std_when_flat(&tile);
@@ -185,10 +185,11 @@ INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, 
             break;
         EACH_SET(set) {
             struct checked c = checked[set];
-            if (wanted && UNLIKELY(alone))
-                report_row(&tile, first, c.mean[0], c.spread[0], c.rstd[0]);
-            if (wanted && !alone)
+            if (UNLIKELY(alone)) report_row(&tile, first, c.mean[0], c.spread[0], c.rstd[0]);
+            if (!alone)
                 report(&tile, first + done + set * LANES, LANES, &c.mean, &c.spread, &c.rstd);
+        }
+        EACH_SET(set) {
             short_row *own = d + set * per_set(shape);
             apply_set(shared, biased, shape, length, rstd[set], &weight, &bias, own);
             UNROLL(r, per_set(shape)) store_short(shape, &y, length, own[r]);

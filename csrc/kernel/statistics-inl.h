@@ -81,7 +81,7 @@ INLINE vec combine(enum statistic sum, vec a, vec b) {
 /* The first term sets a sum, which saves clearing it. */
 INLINE vec accumulate(enum statistic sum, bool first, vec so_far, vec term) {
     if (sum == SQUARES) return IN_ORDER(first ? term * term : multiply_add(term, term, so_far));
-    return IN_ORDER(first ? term : combine(sum, so_far, term));
+    return first ? term : IN_ORDER(combine(sum, so_far, term));
 }
 
 /* Kahan's summation: `compensation` keeps what rounding has taken from the total, so that the error

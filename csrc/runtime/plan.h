@@ -153,9 +153,10 @@ static inline void move_along_axis(const struct plan *plan, size_t axis, size_t 
  */
 static inline bool is_packed(const struct plan *plan, enum role role, size_t from, size_t to,
                              bool rows_too) {
-    ptrdiff_t size = size_of(plan, role), all = size * (ptrdiff_t)count_over(plan, from, to);
-    return is_run(plan, role, from, to, size) &&
-           (!rows_too || is_run(plan, role, plan->rows_axis, plan->rows_axis + 1, all));
+    ptrdiff_t size = size_of(plan, role);
+    if (!is_run(plan, role, from, to, size)) return false;
+    return !rows_too || plan->axes[plan->rows_axis].size == 1 ||
+           row_stride(plan, role) == size * (ptrdiff_t)count_over(plan, from, to);
 }
 
 /* Whether it is evenly spaced lines of adjacent lanes. */

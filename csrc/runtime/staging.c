@@ -20,7 +20,7 @@ static bool has_kernel_type(const struct plan *plan, enum role role) {
 }
 
 /* A kernel wants an array's values over axes `from` to `to` packed, and perhaps row after row. */
-static void require_packed(struct plan *plan, enum role role, size_t from, size_t to,
+INLINE void require_packed(struct plan *plan, enum role role, size_t from, size_t to,
                            bool rows_too) {
     bool by_row = rows_too || row_stride(plan, role);
     plan->places[role] = (struct place){from, to, by_row ? count_over(plan, from, to) : 0, 0};

@@ -33,6 +33,7 @@ if lib.armnorm_add_array_functions(id(_kernels)):
 layout: Callable[..., bytes | None] = _kernels.layout
 patch_layout: Callable[..., bytes | None] = _kernels.patch_layout
 plan: Callable[..., bytes] = _kernels.plan
+result_specs: Callable[[tuple[Any, ...]], tuple[Any, ...]] = _kernels.result_specs
 new_results: Callable[[tuple[Any, ...], Any, Any], Any] = _kernels.new_results
 bind: Callable[..., bytes] = _kernels.bind
 stride_pattern: Callable[[object], bytes | None] = _kernels.stride_pattern

@@ -5,7 +5,6 @@ writability and pattern of strides. The first call with a layout is checked and 
 find the plan. Overlap, the backend and the threads are left to each run, in C.
 """
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
@@ -15,7 +14,7 @@ import numpy as np
 
 from armnorm import _checks, _dlpack, _native
 from armnorm._jobs import Job
-from armnorm._native import TYPE_CODES, bind, layout, new_results
+from armnorm._native import TYPE_CODES, bind, layout, new_results, result_specs
 from armnorm._overlap import copy_if_overlapping
 from armnorm._types import Array
 
@@ -78,7 +77,7 @@ def _run_checked(
         if key and not (_is_copy(job.arrays[1], arrays[1]) or _is_copy(job.arrays[2], arrays[2])):
             writes_tensors = has_outputs and any(map(_dlpack.is_torch_tensor, (out, sum_out)))
             keep_alive = describe, *map(type, given)
-            cache_plan(key, Plan(native, _specs(job.results), writes_tensors, keep_alive))
+            cache_plan(key, Plan(native, result_specs(job.results), writes_tensors, keep_alive))
         status = _run_job(job, native, eps)
         if status == _native.OVERLAP:  # nothing has been written
             job = describe(options, *_without_overlap(*arrays))
@@ -94,13 +93,6 @@ def _run_checked(
     if type(results) is not tuple:
         return out
     return results[0] if out is None else out, *(results[1:] if sum_out is None else [sum_out])
-
-
-def _specs(results: Sequence[Array]) -> tuple[Any, ...]:
-    specs: tuple[Any, ...] = ()
-    for array in results:
-        specs += array.dtype, struct.pack("n" * 2 * array.ndim, *array.shape, *array.strides)
-    return specs
 
 
 def _as_arrays(names: Sequence[str], given: Sequence[Any]) -> list[Any]:

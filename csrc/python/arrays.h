@@ -90,6 +90,7 @@ bool armnorm_tensor_address(PyObject *object, char **address);
 typedef PyObject *fast_function(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 fast_function armnorm_python_layout, armnorm_python_patch_layout, armnorm_python_new_results,
     armnorm_python_bind;
+PyObject *armnorm_python_result_specs(PyObject *module, PyObject *arrays);
 PyObject *armnorm_python_stride_pattern(PyObject *module, PyObject *tensor);
 PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments);
 PyObject *armnorm_python_tensor(PyObject *module, PyObject *object);

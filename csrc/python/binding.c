@@ -11,6 +11,7 @@ int armnorm_add_array_functions(uintptr_t module) {
         {"new_results", (void *)armnorm_python_new_results, METH_FASTCALL, NULL},
         {"bind", (void *)armnorm_python_bind, METH_FASTCALL, NULL},
         {"plan", armnorm_python_plan, METH_VARARGS, NULL},
+        {"result_specs", armnorm_python_result_specs, METH_O, NULL},
         {"stride_pattern", armnorm_python_stride_pattern, METH_O, NULL},
         {"tensor", armnorm_python_tensor, METH_O, NULL},
         {0},

@@ -27,6 +27,23 @@ bool armnorm_import_numpy(void) {
     return true;
 }
 
+/* result_specs(arrays): two items for each, its dtype and its shape and strides as bytes. */
+PyObject *armnorm_python_result_specs(PyObject *Py_UNUSED(module), PyObject *arrays) {
+    PyObject *specs = PyTuple_New(2 * PyTuple_Size(arrays));
+    for (Py_ssize_t i = 0; specs && i < Py_SIZE(arrays); i++) {
+        const struct numpy_array *array = (const void *)PyTuple_GetItem(arrays, i);
+        Py_ssize_t words[2 * ARMNORM_MAX_AXES];
+        for (int a = 0; a < array->rank; a++) {
+            words[a] = array->shape[a];
+            words[array->rank + a] = array->strides[a];
+        }
+        PyObject *sizes = PyBytes_FromStringAndSize((char *)words, 2 * array->rank * sizeof *words);
+        PyTuple_SetItem(specs, 2 * i, Py_NewRef((PyObject *)array->dtype));
+        if (!sizes || PyTuple_SetItem(specs, 2 * i + 1, sizes)) Py_CLEAR(specs);
+    }
+    return specs;
+}
+
 static PyObject *result(PyObject *specs, Py_ssize_t index, PyObject *given) {
     if (given != Py_None) return Py_NewRef(given);
     PyObject *dtype = PyTuple_GetItem(specs, 2 * index);
@@ -38,8 +55,7 @@ static PyObject *result(PyObject *specs, Py_ssize_t index, PyObject *given) {
 }
 
 /* new_results(specs, out, sum_out): y alone, or a tuple of y and the other results. The first two
- * are `out` and `sum_out` unless those are None. `specs` has two items for each: its dtype, and its
- * shape and strides as bytes. */
+ * are `out` and `sum_out` unless those are None. */
 PyObject *armnorm_python_new_results(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                                      Py_ssize_t count) {
     if (count != 3) return PyErr_Format(PyExc_TypeError, "new_results takes 3 arguments");

@@ -71,10 +71,11 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile lines = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    size_t most = APPLY_LINES, width = strip->fold * strip->lanes;
     bool by_element = !lines.uniform && !shares_parameters(&lines);
-    /* A large strip comes from memory, which is fastest in its own order: a wide line at a time. */
-    if (strip->lines * strip->lanes > LARGE_STRIP) most = smaller(most, divide_up(256, width));
+    /* A call takes 256 elements or so. A large strip comes from memory, which is fastest in its own
+     * order, so it gets no more lines than that needs. */
+    size_t width = strip->fold * strip->lanes, most = smaller(divide_up(256, width), BATCH_ROWS);
+    if (strip->lines * strip->lanes <= LARGE_STRIP) most = larger(most, APPLY_LINES);
     if (by_element) most = smaller(most, STRIP_LANES / width);
     while (from < to) {
         if (lines.uniform || by_element) take_lines(&lines, PARAMETERS, strip, from, to, most);

@@ -5,11 +5,10 @@
 
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define VECTOR_BYTES 32
-#include "kernel/real-inl.h"
-
 #define FROM_FLOAT16(half) _cvtsh_ss(half)
 #define TO_FLOAT16(value) \
     _mm_extract_epi16(_mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT), 0)
+#include "kernel/real-inl.h"
 
 #define HAS_STREAMING
 

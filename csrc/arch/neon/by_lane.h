@@ -42,8 +42,7 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
     }
 }
 
-/* An accumulator that shared a load's or a store's four would keep all four
- * busy. */
+/* An accumulator that stayed among a load's four registers would keep all four busy. */
 INLINE vec copy_register(vec v) {
     vec copy;
     __asm__("mov %0.16b, %1.16b" : "=&w"(copy) : "w"(v));

@@ -134,9 +134,9 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, st
     struct applying at = {0};
     begin_applying(flags, tile, from, 0, x_type, y_type, &at);
     if (flags & CENTRED && loop.mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
-    /* Far beyond the cache, summing and applying would take turns at memory, so both prefetch:
-     * the sums one batch ahead, and this three. Writing around the cache saves reading y first. All
-     * of y must be written so, since a cache line that takes both kinds of store is very slow. */
+    /* With HAS_STREAMING, apply prefetches too, or it and the sums would take turns at memory.
+     * Writing around the cache saves reading y first. All of y must be written so, since a cache
+     * line that takes both kinds of store is very slow. */
     at.ahead = 3 * tile->rows;
     at.streams = tile->x.data != tile->y.data && length % LANES == 0 &&
                  ((uintptr_t)tile->y.data | (uintptr_t)tile->y.stride) % 16 == 0;

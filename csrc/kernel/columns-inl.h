@@ -71,14 +71,14 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile lines = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    bool by_element = !lines.uniform && !shares_parameters(&lines);
+    bool own_parameters = !lines.uniform && !shares_parameters(&lines);
     /* A call takes 256 elements or so. A large strip comes from memory, which is fastest in its own
      * order, so it gets no more lines than that needs. */
     size_t width = strip->fold * strip->lanes, most = smaller(divide_up(256, width), BATCH_ROWS);
     if (strip->lines * strip->lanes <= LARGE_STRIP) most = larger(most, APPLY_LINES);
-    if (by_element) most = smaller(most, STRIP_LANES / width);
+    if (own_parameters) most = smaller(most, STRIP_LANES / width);
     while (from < to) {
-        if (lines.uniform || by_element) take_lines(&lines, PARAMETERS, strip, from, to, most);
+        if (lines.uniform || own_parameters) take_lines(&lines, PARAMETERS, strip, from, to, most);
         from = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
         apply_tile(strip->flags, &lines, of_segment(strip, 0));
     }

@@ -24,8 +24,9 @@ INLINE bool is_accurate(struct statistics s, size_t row) {
     return bits;
 }
 
-INLINE bool accept(const struct tile *tile, size_t row, struct statistics s, real rstd, real mean,
-                   real spread, real inv_std) {
+/* Marks a row as accurate, and reports its statistics. Returns true. */
+INLINE bool accept_row(const struct tile *tile, size_t row, struct statistics s, real rstd,
+                       real mean, real spread, real inv_std) {
     statistic(s, RSTD)[row] = rstd;
     memset(statistic(s, ACCURATE) + row, 0xff, sizeof(real));
     report_row(tile, row, mean, spread, inv_std);
@@ -63,7 +64,7 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
     real inv_std = inv_std_when_flat(tile);
     for (size_t row = 0; row < tile->rows; row++)
         if (!is_accurate(s, row))
-            done &= statistic(s, ABSMAX)[row] == 0 && accept(tile, row, s, 0, 0, 0, inv_std);
+            done &= statistic(s, ABSMAX)[row] == 0 && accept_row(tile, row, s, 0, 0, 0, inv_std);
     return done;
 }
 
@@ -158,8 +159,8 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
         inv_std = rstd * scale;
     }
     *statistic(own, SHIFT) = (real)shift;
-    return accept(tile, row, s, (real)rstd, (real)((*centre + shift) / scale),
-                  (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
+    return accept_row(tile, row, s, (real)rstd, (real)((*centre + shift) / scale),
+                      (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
 }
 
 NOINLINE unsigned rescale_rows(const struct fallback *fallback) {

@@ -12,7 +12,7 @@ enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
 #define FLOAT_TINY 0x1p-80f
 #define FLOAT_VAST 0x1p120f
 
-/* From place n on, four factors that keep a vector's last n lanes. */
+/* The four factors at LAST_LANES + n keep a vector's last n lanes, and zero the others. */
 static const float LAST_LANES[] = {0, 0, 0, 0, 1, 1, 1};
 
 struct matrix {

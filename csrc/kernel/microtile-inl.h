@@ -15,7 +15,8 @@ enum {
 #define minus_lane(v, multiplier, lanes, lane) ((v) - (multiplier) * (lanes)[lane])
 #define copy_register(v) (v)
 
-/* Reduces vector i to lane i of v[0], and on into v[1]. CENTRE picks its first lane. */
+/* Reduces v[i] to lane i of v[0]. With HAS_BY_LANE there may be eight, which fill v[1] too, and
+ * CENTRE picks each one's first lane. */
 INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
     assert(how != CENTRE && count <= (how == ABSMAX ? 1 : 2));
     vec first = v[0];
@@ -116,7 +117,7 @@ INLINE void load_microtile(enum dtype type, struct cursor *from, struct microtil
     EACH_STEP(i) load_next(type, from, mt, row_of(mt, i), true, v + i);
 }
 
-/* The same step of the rows that are so many further on. */
+/* Prefetches the cursor's step, `rows` rows further on. */
 INLINE void prefetch_step(enum dtype type, const struct cursor *cursor, size_t mr, size_t rows) {
     UNROLL(r, mr)
         for (size_t at = 0; at < STEP * element_size(type); at += CACHE_LINE)

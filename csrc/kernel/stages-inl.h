@@ -78,7 +78,7 @@ INLINE void split_row(struct tile *row) {
                                        : row->uniform * sizeof(real);
 }
 
-/* Applies one row's statistics to all those. It modifies `parts`. */
+/* Applies one row's statistics to the parts that split_row has made of it. It modifies `parts`. */
 NOINLINE void apply_split_row(unsigned flags, struct tile *parts, struct statistics s) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS];
     size_t left = parts->rows;

@@ -104,7 +104,7 @@ INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, si
     }
 }
 
-/* A lane to each row, and with two kinds of sum the second kind's after them. */
+/* Reduces each row's accumulator to a lane. With MOMENTS the squares come first, then the sums. */
 INLINE vec reduce_rows(unsigned flags, size_t mr, const struct summing *at) {
     vec all[2 * ROWS_TOGETHER] = {0};
     size_t count = 0;

@@ -9,8 +9,7 @@ enum { MAX_TASKS = 64 };
 struct run {
     const struct node *node;
     ort_context *context;
-    /* By role. Y and TOTAL always have their shapes: Y's is TOTAL's, broadcast with the parameters.
-     */
+    /* By role. Y and TOTAL always have shapes: Y's is TOTAL's, broadcast with the parameters. */
     struct tensor tensors[TENSORS];
     uint64_t rows;     /* bit `back` is set if that axis is one of a row's */
     size_t channels;   /* `back` of the channels' axis, in group and instance norm */
@@ -168,8 +167,16 @@ static ort_status run_job(struct run *run, int operation, int activation,
 
     struct armnorm_threads pool = {MAX_TASKS, run_on_pool, run};
     struct armnorm_job job = {
-        sizeof job,         operation,        ARMNORM_NO_OVERLAP,      rank, shape, axes,
-        run->node->epsilon, .threads = &pool, .activation = activation};
+        .size = sizeof job,
+        .operation = operation,
+        .flags = ARMNORM_NO_OVERLAP,
+        .rank = rank,
+        .shape = shape,
+        .axes = axes,
+        .eps = run->node->epsilon,
+        .threads = &pool,
+        .activation = activation,
+    };
     ptrdiff_t strides[ROLES][MAX_RANK + 1];
     UNROLL(role, ROLES)
         if (operands[role] && operands[role]->data)

@@ -140,8 +140,7 @@ static ort_status read_attributes(struct node *node, const ort_node *source) {
                               "the attribute epsilon must be a float, finite and not negative");
 
     ORT_TRY(read_axes(node, source));
-    if (node->signature->domain == OWN_DOMAIN && node->signature->version == 2)
-        ORT_TRY(read_activation(node, source));
+    if (has_activation(node->signature)) ORT_TRY(read_activation(node, source));
     if (kind == GROUP_NODE &&
         (!read_integer(node, source, "num_groups", &node->groups) || node->groups < 1))
         return armnorm_refuse(node, "the attribute num_groups must be a positive integer");

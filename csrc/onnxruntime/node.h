@@ -22,6 +22,11 @@ struct signature {
     unsigned inputs[6], outputs[5]; /* roles; after the first, a 0 ends the list */
 };
 
+/* Version 2 added the operators that end in an activation. */
+static inline bool has_activation(const struct signature *signature) {
+    return signature->domain == OWN_DOMAIN && signature->version == 2;
+}
+
 static inline size_t role_count(const unsigned *roles) {
     size_t count = 1;
     while (roles[count]) count++;

@@ -124,18 +124,22 @@ static const ort_operator METHODS = {
  * A kernel with a built-in operator's name overrides that operator's. ONNX Runtime also makes a
  * schema of the first entry under each name, which would hide the real one, and with it the shape
  * inference that other fusions need. So the first entry is for a version that no model has. */
+static void describe(const struct signature *signature, struct overload pair[2]) {
+    int version = signature->version;
+    if (signature->domain == OWN_DOMAIN) {
+        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, version, version};
+        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, version, version};
+    } else {
+        pair[0] =
+            (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};
+        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, version};
+    }
+}
+
 static struct overload overloads[OPERATORS][2];
 
-__attribute__((constructor)) static void describe_operators(void) {
-    for (size_t i = 0; i < OPERATORS; i++) {
-        const struct signature *signature = &SIGNATURES[i];
-        bool own = signature->domain == OWN_DOMAIN;
-        int version = signature->version, first = own ? version : UNUSED_VERSION;
-        overloads[i][0] =
-            (struct overload){METHODS, signature, own ? ORT_FLOAT32 : ORT_ANY_TYPE, first, first};
-        overloads[i][1] = (struct overload){METHODS, signature, own ? ORT_FLOAT16 : ORT_ANY_TYPE,
-                                            own ? version : 1, version};
-    }
+__attribute__((constructor)) static void describe_all(void) {
+    for (size_t i = 0; i < OPERATORS; i++) describe(&SIGNATURES[i], overloads[i]);
 }
 
 ort_status armnorm_create_domain(const ort_api *api, enum domain domain, ort_domain **result) {

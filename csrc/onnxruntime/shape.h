@@ -24,8 +24,7 @@ static inline size_t element_count(const struct shape *shape) {
     return count;
 }
 
-/* Whether `other` broadcasts with `shape` by NumPy's rule. Only if that `may_grow` is it enlarged.
- */
+/* Whether `other` broadcasts to `shape`. With `may_grow`, `shape` is enlarged by NumPy's rule. */
 static inline bool broadcast(struct shape *shape, const struct shape *other, bool may_grow) {
     for (size_t back = 0; back < other->rank; back++) {
         int64_t a = size_at(shape, back), b = size_at(other, back);

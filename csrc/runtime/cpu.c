@@ -46,7 +46,7 @@ const char *armnorm_why_no_neon(void) {
 #endif
 }
 
-/* The scalar kernels take one row at a time, so a narrow one would wait for its square root. */
+/* The scalar matrix kernels take one row at a time, so a narrow row waits for its square root. */
 static const struct backend backends[] = {
 #if defined(__aarch64__)
     {"neon", &armnorm_neon_f32, &armnorm_neon_f64, SHORT_ROW, armnorm_matrix_norm_row_neon,

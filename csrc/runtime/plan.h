@@ -34,7 +34,7 @@ struct place {
  * space before the kernel runs, or out of it afterwards. */
 struct plan {
     double weight_offset;
-    unsigned present, staged, in_y; /* sets of roles; `in_y` are staged there, not in scratch */
+    unsigned present, staged, in_y; /* sets of roles; those `in_y` are staged in y's memory */
     int types[ROLES];
 
     bool in_double, adds_in_double; /* the second only if the rest is in float */

@@ -60,7 +60,7 @@ static void plan_parts(struct plan *plan) {
     plan->tile.uniform = end < plan->rank && plan->present & PARAMETERS;
     plan->tile.parts = count_over(plan, first, plan->tile.uniform ? end : begin);
     EACH_ROLE(role, plan->present & PARAMETERS) {
-        /* A long row's would leave the cache, so the kernel converts it as it goes. */
+        /* A long row's staged parameter would leave the cache, so the kernel converts it. */
         if (count_over(plan, begin, end) >= LONG_ROW && !plan->tile.uniform &&
             is_native(plan, role) && is_packed(plan, role, begin, end, false))
             plan->tile.arrays[role].type = read_as(plan->types[role]);

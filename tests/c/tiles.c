@@ -319,6 +319,7 @@ static void *try_backends(void *tiles) {
     for (size_t index = 0; (now.backend = armnorm_available_backend(index)); index++) {
         try_kernels(now.backend->float32, FLOAT32, index ? count / 4 : count);
         try_kernels(now.backend->float64, FLOAT64, count / 4);
+        printf("%s, ", now.backend->name);
     }
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* they enlarge every frame */
     while (stack[untouched] == PAINT) untouched++;

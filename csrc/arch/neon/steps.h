@@ -87,8 +87,8 @@ INLINE void unpack(enum dtype type, size_t count, vec v[]) {
             if (k % gap == 0) v[2 * k] = packed[k];                    \
     } while (0)
 
-/* ARMv8.0 has no conversion. The kept halves go up by one where the dropped ones are over 0x8000,
- * or equal to it with the kept ones odd. A NaN must not carry into the sign. */
+/* ARMv8.0 cannot round to bfloat16. The kept halves go up by one where the dropped ones are over
+ * 0x8000, or equal to it with the kept ones odd. A NaN must not carry into the sign. */
 INLINE void pack_bfloat16(size_t count, vec v[]) {
 #ifdef HAS_FHM_BF16
     NARROW_PAIRS(1, "bfcvtn", "4h", "8h", "4s");

@@ -21,7 +21,7 @@ from torch.utils._device import DeviceContext
 
 from armnorm._native import bind, patch_layout
 from armnorm._route import plans
-from armnorm._torch.guards import ABSENT, Guards
+from armnorm._torch.guards import ABSENT, Guards, tensor_named
 from armnorm._torch.plans import plan_for
 from armnorm._torch.recognize import Recognizer, recognizer_for
 from armnorm._torch.report import Calls
@@ -56,6 +56,9 @@ def forward_for(original: Any) -> Callable[..., Any]:
             patch.calls.fell_back[y] += 1
         return original.forward(self, *args, **kwargs)
 
+    # torch.compile counts recompilations by code object, and remembers shapes by the code's name.
+    # So each class gets code of its own, as it had before it was patched.
+    forward.__code__ = forward.__code__.replace(co_name=f"{original.__name__}_forward")
     return forward
 
 
@@ -94,10 +97,10 @@ def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool 
             return _guard_again(module, original, patch, x, is_retry)
 
     parameters, weight, bias = state["_parameters"], None, None
-    if weight_name:
-        weight = state[weight_name] if weight_name in state else parameters.get(weight_name, ABSENT)
-    if bias_name:
-        bias = state[bias_name] if bias_name in state else parameters.get(bias_name, ABSENT)
+    if weight_name and (weight_name in state or (weight := parameters.get(weight_name)) is None):
+        weight = tensor_named(state, weight_name)
+    if bias_name and (bias_name in state or (bias := parameters.get(bias_name)) is None):
+        bias = tensor_named(state, bias_name)
     if is_grad_enabled() and _need_gradients(x, weight, bias):
         return "gradients are being recorded; call it under torch.inference_mode()"
 

@@ -79,9 +79,8 @@ class Guards:
             raise _could_change(f"self.{name}")
         own = vars(module).get(name, ABSENT)
         in_class = _defined_in(self.kind, name) is not _defined_in(nn.Module, name)
-        if not in_class and (
-            isinstance(own, Tensor) or (own is ABSENT and name in module._parameters)
-        ):
+        is_tensor = isinstance(tensor_named(vars(module), name), Tensor)
+        if not in_class and (is_tensor or (own is ABSENT and name in module._parameters)):
             self.parameters.append(name)
         elif own is ABSENT and module._buffers.get(name, ABSENT) is None:
             self.attributes[name] = ABSENT
@@ -97,19 +96,35 @@ class Guards:
         """Guard owner.name.rest..., and all that it depends on in turn. The owner may be a dict."""
         if isinstance(owner, ModuleType) and name in vars(owner):
             owner = vars(owner)
-        look_up = owner.get if isinstance(owner, dict) else partial(getattr, owner)
-        value, path = look_up(name, ABSENT), path or name
         is_new = (id(owner), name) not in self.outside
-        self.outside[id(owner), name] = look_up, name, value
+        value, path = self._guard(owner, name), path or name
         if rest and isinstance(value, ModuleType | type):
             self._follow(module, value, *rest, path=f"{path}.{rest[0]}")
         elif isinstance(value, property):
             self._follow(module, value, "fget", path=path)
-        elif isinstance(value, FunctionType) and not _is_operation(value):
+        elif isinstance(value, FunctionType):
             if is_new:
-                self._read(module, value)
+                self._guard_code(value)
+                if not _is_operation(value):
+                    self._read(module, value)
         elif not (_is_constant(value) or _is_operation(value) or value in self.kind.__mro__):
             raise _could_change(path)
+
+    def _guard(self, owner: Any, name: str) -> Any:
+        """Guards a dict's item or an object's attribute, and returns its value."""
+        look_up = owner.get if isinstance(owner, dict) else partial(getattr, owner)
+        value = look_up(name, ABSENT)
+        self.outside[id(owner), name] = look_up, name, value
+        return value
+
+    def _guard_code(self, function: FunctionType) -> None:
+        """Reloaders such as IPython's change a function's code and defaults in place."""
+        self._guard(function, "__code__")
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._guard(function, name)
+        for name in function.__kwdefaults__ or ():
+            self._guard(function.__kwdefaults__, name)
 
     def _read(self, module: Any, function: FunctionType) -> None:
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
@@ -142,6 +157,14 @@ class Guards:
                 for base in self.original.__mro__[1:] if ["LOAD_GLOBAL", "super"] in steps else ():
                     if attribute in vars(base) and base not in nn.Module.__mro__:
                         self._follow(module, base, attribute)
+
+
+def tensor_named(state: dict[str, Any], name: str) -> Any:
+    """An attribute, parameter or buffer of the module with this __dict__; or else ABSENT."""
+    for place in (state, state["_parameters"], state["_buffers"]):
+        if name in place:
+            return place[name]
+    return ABSENT
 
 
 @lru_cache(maxsize=256)

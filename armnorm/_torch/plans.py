@@ -4,6 +4,7 @@ The key of a plan holds the recognizer and the layouts of x, the weight and the 
 decided here is decided once for each layout, and a changed weight is seen on the very next call.
 """
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -56,8 +57,10 @@ def _plan(recognizer: Recognizer, x: Any, weight: Any, bias: Any) -> Plan:
     arrays = [_view(tensor) for tensor in (x, weight, bias, y)]
     native = _route.native_plan(_job(formula, *arrays), arrays[:3], may_overlap=False)
     assert formula.rstd
-    eps = formula.rstd.eps
-    return run_for(x.numel()), native, eps, tuple(x.shape), y.stride(), dtype, recognizer
+    _, groups = formula.rstd.groups or (None, 1)
+    length = math.prod(x.shape[axis] for axis in formula.rstd.axes) // groups
+    run = run_for(x.numel() // length, length)
+    return run, native, formula.rstd.eps, tuple(x.shape), y.stride(), dtype, recognizer
 
 
 def _check_types(*dtypes: Any) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from armnorm._native import stride_pattern
 from armnorm._torch.algebra import Normalized
 from armnorm._torch.guards import Guards, Unrecognized
+from armnorm._torch.threads import on_this_thread
 from armnorm._torch.trace import Trace
 
 _EPS_NAMES = ("eps", "variance_epsilon", "epsilon")
@@ -67,6 +68,7 @@ class Recognizer:
             raise Unrecognized(found)
         return found
 
+    @on_this_thread()
     def _trace(self, x: Any, weight: Any, bias: Any) -> tuple[Match | str, tuple[int, ...]]:
         guards = self.guards
         named = {guards.weight: _blank_like(weight), guards.bias: _blank_like(bias)}
@@ -94,12 +96,24 @@ recognizer_for = lru_cache(maxsize=256)(Recognizer)
 
 
 def _blank_like(tensor: Any, dtype: Any = None) -> Any:
-    """No value matters to a trace."""
+    """A tensor with the same shape and layout, to trace on. Its values do not matter."""
     if tensor is None:
         return None
     dtype = dtype or tensor.dtype
-    blank = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device="cpu")
+    blank = torch.empty_strided(tensor.shape, _close_strides(tensor), dtype=dtype, device="cpu")
     return blank if type(tensor) is Tensor else nn.Parameter(blank, requires_grad=False)
+
+
+def _close_strides(tensor: Any) -> list[int]:
+    """The tensor's strides, with each gap cut to one element, since a few rows of a memory map may
+    span more than all memory. Strides keep their order, and gaps stay gaps, which is all that torch
+    goes by. For example, the shape (20, 8) with strides (1000000, 1) gets the strides (9, 1)."""
+    closer = {0: 0, 1: 1}  # for each stride, and for each stride times its axis's length
+    for stride, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if stride not in closer:
+            closer[stride] = 1 + max(new for old, new in closer.items() if old < stride)
+        closer.setdefault(stride * length, closer[stride] * length)
+    return [closer[stride] for stride in tensor.stride()]
 
 
 def _order_of(y: Any) -> tuple[int, ...]:
@@ -130,6 +144,7 @@ def check_patchable(module: Any) -> None:
         raise Unrecognized("its weight is parametrised; call remove_parametrizations first")
 
 
+@on_this_thread()
 def check_computes_a_norm(module: Any, guards: Guards) -> None:
     """Raises Unrecognized unless there is some input of which the module computes a norm."""
     if guards.refusal:

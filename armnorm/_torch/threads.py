@@ -1,11 +1,16 @@
-"""Running a plan on torch's own threads.
+"""Which threads do a patched module's work. There are never more than torch.get_num_threads().
 
 After each operation torch's OpenMP threads spin for a while, on the very cores that armnorm's pool
-would wake up on. So a patched module gives them the work.
+would wake up on. So a patched module gives the work to them.
+
+But once GNU's OpenMP has started its threads, a forked child hangs when it needs them. So armnorm
+starts them only where the module's own forward would have.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -14,17 +19,34 @@ from armnorm import _native
 
 Run: TypeAlias = Callable[[bytes, float], int]
 
-_SHARED_FROM = 1 << 16  # elements: two of the runtime's tiles
-# GNU's, LLVM's and Intel's OpenMP all have this function. A torch without OpenMP does not spin.
-_FUNCTION = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
-_PARALLEL = ctypes.cast(_FUNCTION, ctypes.c_void_p).value or 0
+_SHARED_FROM = 1 << 16  # elements. The runtime gives a smaller job to one thread.
+_TORCH = ctypes.CDLL(torch._C.__file__)  # also finds the functions of the libraries that it loaded
+# GNU's, LLVM's and Intel's OpenMP all have this function. It is 0 for a torch without OpenMP.
+_PARALLEL = ctypes.cast(getattr(_TORCH, "GOMP_parallel", 0), ctypes.c_void_p).value or 0
 
 
-def run_for(elements: int) -> Run:
-    return _run_on_team if _PARALLEL and elements >= _SHARED_FROM else _native.run
+def run_for(rows: int, length: int) -> Run:
+    """What runs a job of this size. torch never shares out a lone row, so that goes to the pool."""
+    if rows * length < _SHARED_FROM:
+        return _native.run
+    return partial(_run_on_threads, _PARALLEL if rows > 1 else 0)
 
 
-def _run_on_team(call: bytes, eps: float) -> int:
-    if (size := torch.get_num_threads()) == 1:
-        return _native.run(call, eps)
-    return _native.run_on_openmp(call, eps, _PARALLEL, size)
+def _run_on_threads(parallel: int, call: bytes, eps: float) -> int:
+    return _native.run_on_openmp(call, eps, parallel, torch.get_num_threads())
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Keeps torch's operations off the OpenMP threads. torch.set_num_threads(1) will not do, since
+    it also holds for threads that start meanwhile, and it starts a pool for other operations."""
+    count = torch.get_num_threads()  # A thread's first call of this sets OpenMP's count.
+    set_count = _TORCH.omp_set_num_threads if _PARALLEL else int
+    set_mkl_count = getattr(_TORCH, "MKL_Set_Num_Threads_Local", int)  # Only x86-64 has MKL.
+    set_count(1)
+    mkl_count = set_mkl_count(1)
+    try:
+        yield
+    finally:
+        set_count(count)
+        set_mkl_count(mkl_count)

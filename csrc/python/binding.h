@@ -8,7 +8,7 @@
 int armnorm_python_run(const char *call, double eps);
 
 /* The same on an OpenMP team of this size, in place of the pool, given the address of
- * GOMP_parallel. */
+ * GOMP_parallel. If that is 0, at most `size` threads of the pool do the work. */
 int armnorm_python_run_on_openmp(const char *call, double eps, uintptr_t parallel, unsigned size);
 
 /* Adds the functions of arrays.h to the module with this id(). They take Python objects, which cffi

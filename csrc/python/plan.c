@@ -211,6 +211,8 @@ int armnorm_python_run(const char *call, double eps) {
 }
 
 int armnorm_python_run_on_openmp(const char *call, double eps, uintptr_t parallel, unsigned size) {
+    struct armnorm_threads pool = {size, armnorm_pool_run, NULL};
+    if (!parallel) return run_on(call, eps, pool, THREAD_ELEMENTS);
     struct openmp_team team = {(__typeof__(team.parallel))parallel, size};
     struct armnorm_threads threads = {size, armnorm_openmp_run, &team};
     return run_on(call, eps, threads, TILE_ELEMENTS); /* they are awake already */

@@ -144,6 +144,40 @@ def test_replaced_code_is_followed(name, owner, attribute, value, monkeypatch):
     assert calls.served == 2
 
 
+@pytest.mark.parametrize("part", ["forward", "helper", "default", "keyword", "keywords"])
+@torch.no_grad()
+def test_a_function_that_is_changed_in_place_is_followed(part):
+    def helper(x, eps=1e-6, *, axis=-1):
+        return x * torch.rsqrt(x.pow(2).mean(axis, keepdim=True) + eps)
+
+    def forward(self, x):
+        return self.weight * helper(x)
+
+    (module, stock, calls), x = pair(custom(forward)), torch.randn(8, 8)
+    before = module(x)
+    if part == "forward":
+        forward.__code__ = (lambda self, x: (1 + self.weight) * helper(x)).__code__
+    elif part == "helper":
+        helper.__code__ = (lambda x, eps, *, axis: x * 3).__code__
+    elif part == "default":
+        helper.__defaults__ = (0.5,)
+    elif part == "keyword":
+        helper.__kwdefaults__["axis"] = 0
+    else:
+        helper.__kwdefaults__ = {"axis": 0}
+    assert not torch.allclose(stock(x), before)
+    assert_alike(module, stock, x)
+    assert calls.served == (1 if part == "helper" else 2)
+
+
+@torch.no_grad()
+def test_each_class_has_its_own_limit_of_recompilations():
+    x = torch.randn(4, 8)
+    for name, eps in itertools.product(["Llama", "Gemma", "T5"], [1, 2, 3]):
+        module, stock, _ = pair(lambda: type(KNOWN[name]())(8, eps))  # noqa: B023
+        assert torch.equal(torch.compile(module, backend="eager", fullgraph=True)(x), stock(x))
+
+
 @torch.no_grad()
 def test_globals_cells_and_class_attributes_are_followed(monkeypatch):
     def forward(self, x):
@@ -265,6 +299,53 @@ def test_large_inputs_run_on_torchs_threads(torchs, ours, teams, monkeypatch):
         torch.set_num_threads(before)
     assert np.array_equal(y, armnorm.layer_norm(x, module.weight, module.bias))
     assert sizes == teams
+
+
+def test_no_thread_starts_that_torch_would_not_start():
+    """OpenMP's threads would hang a forked child. Any thread would break torch's limit of one."""
+    run_script("""
+    import os, numpy as np, torch, armnorm
+    from torch import nn
+
+    def threads():
+        return len(os.listdir("/proc/self/task"))
+
+    class ChannelNorm(nn.LayerNorm):
+        def forward(self, x):
+            return x / (x * x).mean(-1, keepdim=True).sqrt() * self.weight[..., None]
+
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1), armnorm.set_num_threads(2)
+    norms = [nn.GroupNorm(2, 6), nn.InstanceNorm2d(6), nn.LayerNorm(8), ChannelNorm((400, 400))]
+    rows, row, before = nn.LayerNorm(1000), nn.LayerNorm(1000_000), threads()
+    x = torch.from_numpy(np.ones((1000, 1000), np.float32))
+    calls = armnorm.torch.patch(nn.Sequential(rows, row)).calls
+    rows(x), row(x.view(-1))
+    assert (calls["0"].served, calls["1"].served, threads()) == (1, 1, before)
+
+    torch.set_num_threads(2)
+    before = threads()
+    assert len(armnorm.torch.patch(nn.Sequential(*norms)).patched) == 4
+    assert (threads(), torch.get_num_threads()) == (before, 2)
+    row(x.view(1, -1))
+    if not (child := os.fork()):
+        import signal
+        signal.alarm(20)
+        os._exit(int((x + rows(x)).isnan().any()))
+    assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+@pytest.mark.parametrize("name", ["LayerNorm", "Llama"])
+@torch.no_grad()
+def test_a_few_rows_of_a_huge_memory_map(name, tmp_path):
+    table = np.memmap(tmp_path / "table", np.float32, "w+", shape=(20, 1 << 33))  # a sparse file
+    x = torch.from_numpy(table[:, :8]).normal_()
+    module, stock, calls = pair(KNOWN[name])
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert_alike(module, stock, x)
+    assert max(event.cpu_memory_usage for event in profile.events()) < 10_000
+    assert calls.served == 1
 
 
 def gradients(module, x):

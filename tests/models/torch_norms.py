@@ -79,6 +79,12 @@ def with_attributes(module, **attributes):
     return module
 
 
+def with_buffers(module):
+    for name in list(module._parameters):
+        module.register_buffer(name, torch.randn_like(module._parameters.pop(name)))
+    return module
+
+
 def forgiving(self, x):
     try:  # noqa: SIM105
         x = x.clamp(-1e4, 1e4)
@@ -123,6 +129,8 @@ KNOWN = {
     "diffusers' RMSNorm without parameters": lambda: RMSNorm(8, 1e-6, elementwise_affine=False),
     "diffusers' FP32LayerNorm": lambda: FP32LayerNorm(8),
     "a subclass with 1 + weight": lambda: OnePlusLayerNorm(8),
+    "a weight that is a buffer": lambda: with_buffers(LlamaRMSNorm(8)),
+    "a weight and a bias that are buffers": lambda: with_buffers(nn.LayerNorm(8)),
     "other names, axes and spellings": GammaBetaNorm,
     "a weight that is passed by": custom(lambda s, x: rms(s, x).to(s.weight.dtype)),
     "a test of the weight's class": custom(
@@ -186,7 +194,7 @@ IMPOSTORS = {
         "getattr",
     ),
     "a side effect": (custom(counting), "assigns to calls"),
-    "a buffer that is zero for now": (ShiftedRMSNorm, "self.mean"),
+    "a buffer that is zero for now": (ShiftedRMSNorm, "at its sub"),
     "a call of its own class's base": (
         lambda: type("Norm", (nn.LayerNorm,), {"forward": of_base})(8),
         "recursion",

@@ -45,7 +45,6 @@ class Patch:
 
 
 def forward_for(original: Any) -> Callable[..., Any]:
-    @wraps(original.forward)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and (patch := self.__dict__.get(PATCH)) is not None:
             if kwargs or len(args) != 1:
@@ -59,7 +58,7 @@ def forward_for(original: Any) -> Callable[..., Any]:
     # torch.compile counts recompilations by code object, and remembers shapes by the code's name.
     # So each class gets code of its own, as it had before it was patched.
     forward.__code__ = forward.__code__.replace(co_name=f"{original.__name__}_forward")
-    return forward
+    return wraps(original.forward)(forward)
 
 
 def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool = False) -> Any:

@@ -60,6 +60,9 @@ enum armnorm_operation {
     ARMNORM_L2_NORM,    /* x / max(sqrt(sum(x^2)), eps) */
     ARMNORM_L1_NORM,    /* x / max(sum(|x|), eps) */
     ARMNORM_MAX_NORM,   /* x / max(max(|x|), eps) */
+    /* Layer norm of the elements that count, as the job's `where` and the fields after it say. It
+     * has no weight, bias, residual, gate or activation. */
+    ARMNORM_STANDARDIZE,
 };
 
 /* Applied to u = z * weight + bias in the compute type, before the one rounding to y's type. */
@@ -153,6 +156,16 @@ struct armnorm_job {
      * A job with a gate has neither a residual nor an activation. */
     int norm_before_gate;
     struct armnorm_array gate;
+
+    /* These four are for ARMNORM_STANDARDIZE alone. An element counts unless `where` is 0 there, or
+     * it is NaN and omit_nan is set. `where` holds booleans or integers, and may be left out.
+     * An element that does not count may hold anything, and its result is `fill`. The variance is
+     * divided by the count less ddof. Unless that divisor is positive, the results of the row's
+     * counted elements are NaN. The statistics are the mean, and the square root of that variance
+     * as the spread. */
+    struct armnorm_array where;
+    int omit_nan;
+    double ddof, fill;
 };
 
 enum armnorm_status {

@@ -61,7 +61,7 @@ INLINE void minus_logistic_tail(size_t width, float c, step v) {
     EACH_VECTOR(k) denominator[k] = v[k] + even[k];
     EACH_VECTOR(k) numerator[k] *= power[k];
     EACH_VECTOR(k) denominator[k] -= numerator[k];
-#ifdef HAS_RECIPROCAL_STEPS /* NEON's divide is slower than two Newton steps. */
+#ifdef HAS_RECIPROCAL_STEPS /* Such a backend's divide is slower than two Newton steps. */
     EACH_VECTOR(k) v[k] = reciprocal_estimate(denominator[k]);
     UNROLL(newton_step, 2) {
         EACH_VECTOR(k) even[k] = reciprocal_step(denominator[k], v[k]);
@@ -75,8 +75,8 @@ INLINE void minus_logistic_tail(size_t width, float c, step v) {
 }
 
 /* -a * Phi(-a), as two factors: a becomes one, and r the other. The polynomials are in Estrin's
- * scheme, which has short chains, and few multiply-adds onto a constant, for which NEON must copy
- * it. */
+ * scheme, which has short chains, and few multiply-adds onto a constant, which must be copied first
+ * where the instruction overwrites its addend. */
 INLINE void minus_normal_tail(size_t width, step a, step r) {
     step square, high, low, power;
     EACH_VECTOR(k) square[k] = a[k] * a[k];

@@ -1,4 +1,4 @@
-/* The apply microkernels: the third stage of matrix_norm_row.c, for any type and flags.
+/* The apply microkernels: the last stage of matrix_norm_row.c, for any type and flags.
  *
  * A backend that defines HAS_STREAMING gives stream_vec(type, to, v) and fence_streams(). */
 #pragma once
@@ -16,16 +16,16 @@ INLINE bool by_element(unsigned flags, unsigned parameter) {
     return flags & parameter && !(flags & UNIFORM);
 }
 
-/* From x, as it was loaded into z, to y. The parameters are loaded between the stages, where an
- * in-order core would else wait for a result. Rows that are taken together share them. fmla
- * overwrites its addend, so each row needs the bias anew, and only the last one moves on. */
+/* From x, as it was loaded into z, to y. The parameters are loaded between the operations, where an
+ * in-order core would else wait for a result. Rows that are taken together share them. A
+ * multiply-add may overwrite its addend, so each row loads the bias anew. Only the last row moves
+ * the bias's cursor. */
 INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt,
                             struct applying *at, vec z[], vec y[]) {
-#ifdef HAS_FHM_BF16
-    if (type == FLOAT16 && mt.width == STEP)
-        widen_and_centre(flags, mt, &at->by, z), flags &= ~CENTRED, type = REAL;
-#endif
-    unpack_microtile(type, mt, z);
+    if (unpack_and_centre(flags, type, mt, &at->by, z))
+        flags &= ~CENTRED;
+    else
+        unpack_microtile(type, mt, z);
     EACH_OF_MICROTILE(i)
         y[i] =
             flags & BIASED && flags & UNIFORM ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
@@ -174,20 +174,20 @@ MICROKERNEL(apply_rows) {
 /* ---- In columns, as in sum-inl.h ---- */
 
 INLINE void apply_down(size_t lane, size_t width, unsigned flags, enum dtype x_type,
-                       enum dtype y_type, size_t together, const struct tile *lines,
+                       enum dtype y_type, size_t together, const struct tile *panel,
                        struct statistics s) {
     struct applying at = {0};
-    size_t left = lines->rows, mr = flags & UNIFORM ? smaller(together, 2) : together;
-    begin_applying(flags, lines, 0, lane, x_type, y_type, &at);
+    size_t left = panel->lines, mr = flags & UNIFORM ? smaller(together, 2) : together;
+    begin_applying(flags, panel, 0, lane, x_type, y_type, &at);
     load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
     if (by_element(flags, WEIGHTED)) load(REAL, at.weight.next, 0, width, at.weights);
-    if (mr > 1 && x_type == REAL && width == STEP && may_go_together(flags, lines))
+    if (mr > 1 && x_type == REAL && width == STEP && may_go_together(flags, panel))
         for (; left >= mr; left -= mr)
             apply_steps(flags, x_type, y_type, in_columns(mr, STEP), &at);
     for (; left; left--) apply_steps(flags, x_type, y_type, in_columns(1, width), &at);
 }
 
 MICROKERNEL(apply_columns) {
-    const struct tile lines = *tile; /* a copy that no store can alias */
-    IN_STEPS(lines.length, apply_down, flags, x_type, y_type, together, &lines, statistics);
+    const struct tile panel = *tile; /* a copy that no store can alias */
+    IN_STEPS(panel.lanes, apply_down, flags, x_type, y_type, together, &panel, statistics);
 }

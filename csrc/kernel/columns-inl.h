@@ -1,12 +1,13 @@
 /* The general kernel for rows that lie side by side, as in channels-first layer norm, channels-last
- * group norm and axis=0. Nothing is transposed. It has rows-inl.h's stages, with the whole tile, a
- * strip of lanes, as its batch. Between them it goes from lanes to the rows that those belong to.
- */
+ * group norm and axis=0. Nothing is transposed. It sums, checks and applies as rows-inl.h does,
+ * with the whole tile, a strip of lanes, as its batch. The microkernels keep statistics by lane,
+ * and the check keeps them by row. */
 #pragma once
 
 enum {
     SUM_LINES = 16,        /* at a time: few enough streams for a hardware prefetcher */
     APPLY_LINES = 8,       /* as many streams again, half of them written */
+    CLOSE_LINES = 512,     /* bytes apart */
     LARGE_STRIP = 1 << 20, /* elements */
     FOLD = 32, /* lines that count as one when a line is too short to fill the vectors */
     /* An odd number of cache lines, so that a lane's statistics do not compete for one set. */
@@ -37,50 +38,53 @@ INLINE size_t segment_start(const struct strip *strip, size_t segment) {
     return smaller(segment * strip->segment_lines, strip->lines);
 }
 
-/* Makes some arrays of `lines` up to `most` folded lines from line `from` on. Returns the line
- * after them. */
-INLINE size_t take_lines(struct tile *lines, unsigned roles, const struct strip *strip, size_t from,
+/* Points a panel at up to `most` folded lines, from line `from` on. Only the arrays in `roles` are
+ * moved. Returns the line after the panel. */
+INLINE size_t take_lines(struct tile *panel, unsigned roles, const struct strip *strip, size_t from,
                          size_t to, size_t most) {
     const struct tile *tile = &strip->tile;
     size_t fold = smaller(strip->fold, to - from); /* the last folded line may be short */
     UNROLL(role, ROLES)
         if (roles & BIT(role) && tile->arrays[role].data) {
-            lines->arrays[role].data = row_at(&tile->arrays[role], from);
-            lines->arrays[role].stride = (ptrdiff_t)fold * tile->arrays[role].stride;
+            panel->arrays[role].data = row_at(&tile->arrays[role], from);
+            panel->arrays[role].stride = (ptrdiff_t)fold * tile->arrays[role].stride;
         }
-    lines->length = fold * strip->lanes;
-    lines->rows = smaller(fold == 1 ? to - from : (to - from) / fold, most);
-    return from + lines->rows * fold;
+    panel->lanes = fold * strip->lanes;
+    panel->lines = smaller(fold == 1 ? to - from : (to - from) / fold, most);
+    return from + panel->lines * fold;
 }
 
 NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
-    struct tile lines = strip->tile;
+    struct tile panel = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     assert(to - from >= strip->fold); /* so that the first lines set every lane */
-    for (lines.accumulates = false; from < to; lines.accumulates = true) {
-        from = take_lines(&lines, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL), strip, from, to, SUM_LINES);
-        lines.x.type = strip->tile.x.type;
-        if (lines.residual.data) run_add(&lines), lines.x = lines.total;
-        run_sums(strip->flags, &lines, of_segment(strip, segment));
+    /* Lines that are close together are one stream, so a panel may have a whole block of them. */
+    bool close = __builtin_labs(panel.x.stride) * (ptrdiff_t)strip->fold <= CLOSE_LINES;
+    size_t most = close ? BLOCK_TERMS : SUM_LINES;
+    for (panel.accumulates = false; from < to; panel.accumulates = true) {
+        from = take_lines(&panel, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL), strip, from, to, most);
+        panel.x.type = strip->tile.x.type;
+        if (panel.residual.data) run_add(&panel), panel.x = panel.total;
+        run_sums(strip->flags, &panel, of_segment(strip, segment));
     }
     (void)worker;
 }
 
 NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
-    struct tile lines = strip->tile;
+    struct tile panel = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
-    bool own_parameters = !lines.uniform && !shares_parameters(&lines);
+    bool own_parameters = !panel.uniform && !shares_parameters(&panel);
     /* A call takes 256 elements or so. A large strip comes from memory, which is fastest in its own
      * order, so it gets no more lines than that needs. */
     size_t width = strip->fold * strip->lanes, most = smaller(divide_up(256, width), BATCH_ROWS);
     if (strip->lines * strip->lanes <= LARGE_STRIP) most = larger(most, APPLY_LINES);
     if (own_parameters) most = smaller(most, STRIP_LANES / width);
     while (from < to) {
-        if (lines.uniform || own_parameters) take_lines(&lines, PARAMETERS, strip, from, to, most);
-        from = take_lines(&lines, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
-        apply_tile(strip->flags, &lines, of_segment(strip, 0));
+        if (panel.uniform || own_parameters) take_lines(&panel, PARAMETERS, strip, from, to, most);
+        from = take_lines(&panel, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
+        apply_tile(strip->flags, &panel, of_segment(strip, 0));
     }
     (void)worker;
 }
@@ -129,7 +133,7 @@ INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned fl
     parallel_for(strip->tile.team, run, strip, strip->segments);
 }
 
-/* ---- The stages ---- */
+/* ---- A whole strip ---- */
 
 NOINLINE void sum_strip(const struct fallback *fallback, unsigned flags) {
     struct strip *strip = fallback->context;

@@ -29,29 +29,9 @@
 #define PREFETCH(pointer, bytes) \
     __builtin_prefetch((const void *)((uintptr_t)(pointer) + (bytes)), 0, 2)
 
-/* None of these changes a value. With csrc/flags-*.txt, they keep AArch64's instructions close to
- * what is written:
- *
- * IN_ORDER is a scheduling barrier: the vector is computed here, and not where it is first needed.
- * gcc must also be told that the value changes, or it copies accumulators.
- * OPAQUE_COPY is a copy of a vector that is neither folded, shared, nor made anew in a loop.
- * OPAQUE gives a pointer a register of its own. The compiler would else address all rows from one
- * base, and spend instructions or registers on the offsets. */
-#ifdef __aarch64__
-#define AFTER_ASM(value, ...)               \
-    ({                                      \
-        __auto_type held = (value);         \
-        __asm__ volatile("" : __VA_ARGS__); \
-        held;                               \
-    })
-#define OPAQUE_COPY(value) AFTER_ASM(value, "+w"(held))
-#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
-#else
-#define OPAQUE_COPY(value) (value)
-#define OPAQUE(pointer) (void)0
-#endif
-#if defined(__aarch64__) && defined(__clang__)
-#define IN_ORDER(value) AFTER_ASM(value, : "w"(held))
-#else
-#define IN_ORDER OPAQUE_COPY
+/* Barriers, which change no value. They do nothing unless a backend has defined them first. */
+#ifndef OPAQUE
+#define OPAQUE(pointer) (void)0    /* the pointer keeps a register of its own */
+#define OPAQUE_COPY(value) (value) /* a copy of a vector, which is not folded away */
+#define IN_ORDER(value) (value)    /* the vector is computed here, and not where it is needed */
 #endif

@@ -7,11 +7,9 @@ struct operands {
 };
 
 INLINE void map_step(size_t column, size_t width, unsigned flags, const struct operands *at) {
-#ifdef HAS_FHM_BF16
-    if (flags == (ELEMENTWISE | ADDS | SAME_TYPE) && at->x.type == FLOAT16 && width == STEP)
-        return add_float16_step(at->x.data + 2 * column, at->other.data + 2 * column,
-                                at->result.data + 2 * column);
-#endif
+    if (flags == (ELEMENTWISE | ADDS | SAME_TYPE) &&
+        add_packed(at->x.type, column, width, at->x.data, at->other.data, at->result.data))
+        return;
     step v = {0}, other = {0};
     if (flags & GATED) {
         load(at->other.type, at->other.data, column, width, other);

@@ -1,5 +1,6 @@
-/* The fallback, for rows that have failed the accuracy check, in either layout. Each stage leaves
- * the accurate rows alone, and what it does to another depends on that row only.
+/* The fallback, for rows that have failed the accuracy check, in either layout. It has three
+ * remedies. Each leaves the accurate rows alone, and what it does to a row depends on that row
+ * only.
  *
  *  1. Rows of zeros, such as padding, need at most a look at their bits.
  *  2. In layer norm, a row is summed again around its mean, and if need be once more.
@@ -40,7 +41,7 @@ INLINE mask have_zero_sums(struct statistics s, real eps) {
     return (LANES_OF(s, SUM) == 0) & (LANES_OF(s, SQUARES) == 0);
 }
 
-/* ---- Stage 1. Like the next, it returns whether every row is now accurate. ---- */
+/* ---- 1. Zeros. Like the next remedy, this returns whether every row is now accurate. ---- */
 
 INLINE bool accept_zero_rows(const struct fallback *fallback) {
     const struct tile *tile = fallback->tile;
@@ -68,7 +69,7 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
     return done;
 }
 
-/* ---- Stage 2 ---- */
+/* ---- 2. Recentring ---- */
 
 /* Rounding takes a constant row's mean a little off its value. Centring on the value saves a pass.
  */
@@ -110,30 +111,30 @@ NOINLINE bool recentre(const struct fallback *fallback, unsigned *flags) {
     return all_lanes(all);
 }
 
-/* ---- Stage 3 ---- */
+/* ---- 3. Rescaling ---- */
 
 /* The power of two that brings `size` to between 1 and 2, as far as one exists. */
-INLINE real scale_for(double size) {
+INLINE real prescale_for(double size) {
     double power = BIT_CAST(double, uint64_t, BIT_CAST(uint64_t, double, size) & 0x7ffULL << 52);
-    return power > MAX_SCALE       ? 1 / MAX_SCALE
-           : power < 1 / MAX_SCALE ? MAX_SCALE
-                                   : (real)(1 / power);
+    return power > MAX_PRESCALE       ? 1 / MAX_PRESCALE
+           : power < 1 / MAX_PRESCALE ? MAX_PRESCALE
+                                      : (real)(1 / power);
 }
 
-/* Checks one row by all three sums. Either accepts it, or moves its scale or its centre. */
+/* Checks one row by all three sums. Either accepts it, or moves its prescale or its centre. */
 NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, size_t attempt) {
     struct statistics own = from_row(s, row);
     enum operation operation = tile->operation;
     bool lp = operation != LAYER_NORM && operation != RMS_NORM;
     real *centre = statistic(own, CENTRE);
-    double scale = *statistic(own, SCALE), absmax = *statistic(own, ABSMAX);
+    double prescale = *statistic(own, PRESCALE), absmax = *statistic(own, ABSMAX);
     double least = lp ? tile->eps : __builtin_sqrt(tile->eps); /* the divisor of a flat row */
     double length = (double)tile->length, mean_square = *statistic(own, SQUARES) / length;
     bool in_range = mean_square >= TINY && mean_square <= VAST && least * least <= VAST;
 
-    if (absmax != 0 && !in_range && scale == 1) {
-        *statistic(own, SCALE) = scale_for(absmax + __builtin_fabs(*centre));
-        if (*statistic(own, SCALE) != 1) return *centre = 0, false;
+    if (absmax != 0 && !in_range && prescale == 1) {
+        *statistic(own, PRESCALE) = prescale_for(absmax + __builtin_fabs(*centre));
+        if (*statistic(own, PRESCALE) != 1) return *centre = 0, false;
     }
 
     /* No element is nearer to the mean than the real that is nearest to it. So with that centre
@@ -145,46 +146,47 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
 
     double sum = *statistic(own, size_sum(operation));
     double spread = !lp ? variance : operation == L2_NORM ? __builtin_sqrt(sum) : sum;
-    double scaled_least = least * scale, rstd, inv_std = 1 / least;
+    double scaled_least = least * prescale, rstd, inv_std = 1 / least;
     if (!__builtin_isfinite(mean_square)) { /* even rescaled: the row holds NaN or Inf */
         rstd = inv_std = spread = shift = __builtin_nan("");
     } else if (absmax == 0) {
         rstd = 0;
     } else if (scaled_least > 0x1p500) { /* eps dwarfs the row, and its square would overflow */
-        rstd = inv_std / scale;
+        rstd = inv_std / prescale;
     } else if (lp) {
         rstd = 1 / (spread > scaled_least ? spread : scaled_least);
     } else {
         rstd = 1 / __builtin_sqrt(variance + scaled_least * scaled_least);
-        inv_std = rstd * scale;
+        inv_std = rstd * prescale;
     }
     *statistic(own, SHIFT) = (real)shift;
-    return accept_row(tile, row, s, (real)rstd, (real)((*centre + shift) / scale),
-                      (real)(lp ? spread / scale : spread / scale / scale), (real)inv_std);
+    return accept_row(tile, row, s, (real)rstd, (real)((*centre + shift) / prescale),
+                      (real)(lp ? spread / prescale : spread / prescale / prescale), (real)inv_std);
 }
 
 NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
     const struct tile *tile = fallback->tile;
     struct statistics s = fallback->statistics;
     for (size_t row = 0; row < tile->rows; row++) {
-        statistic(s, SCALE)[row] = 1;
+        statistic(s, PRESCALE)[row] = 1;
         if (!__builtin_isfinite(statistic(s, CENTRE)[row])) statistic(s, CENTRE)[row] = 0;
     }
     unsigned sums = first_sums(tile->operation) | TAKES_SQUARES | TAKES_ABSMAX, flags = 0;
     for (size_t attempt = 0, done = false; !done; attempt++) {
-        fallback->sum_again(fallback, sums | SCALED | CENTRED);
+        fallback->sum_again(fallback, sums | PRESCALED | CENTRED);
         done = true;
         for (size_t row = 0; row < tile->rows; row++)
             done &= is_accurate(s, row) || refine(tile, row, s, attempt);
     }
     for (size_t row = 0; row < tile->rows; row++) {
-        if (statistic(s, SCALE)[row] != 1) flags |= SCALED;
+        if (statistic(s, PRESCALE)[row] != 1) flags |= PRESCALED;
         if (statistic(s, SHIFT)[row] != 0) flags |= CENTRED | SHIFTED;
     }
     return flags;
 }
 
-/* ---- All three. These, like stage 3, return the flags that apply needs besides its own. ---- */
+/* ---- All three. Like rescale_rows, these return the flags that apply needs besides its own. ----
+ */
 
 NOINLINE unsigned recentre_rows(const struct fallback *fallback) {
     unsigned flags = 0;

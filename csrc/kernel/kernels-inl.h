@@ -5,7 +5,8 @@
 
 // clang-format off
 #include "kernel/vector-inl.h"      /* loads and stores of any type */
-#include "kernel/statistics-inl.h"  /* what is known of a row, and the accuracy check */
+#include "kernel/flags-inl.h"       /* the formulas, and their optional terms */
+#include "kernel/statistics-inl.h"  /* from sums to statistics, and the accuracy check */
 #include "kernel/fallback-inl.h"    /* the rows that fail it */
 
 #include "kernel/microtile-inl.h"   /* what the loops have in registers */
@@ -15,7 +16,8 @@
 #include "kernel/elementwise-inl.h"
 #include "kernel/variants-inl.h"    /* their specialised copies */
 
-#include "kernel/stages-inl.h"      /* from statistics to y */
+#include "kernel/buffers-inl.h"     /* applying what no variant takes as it is */
+#include "kernel/parts-inl.h"
 #include "kernel/rows-inl.h"        /* the three algorithms */
 #include "kernel/short_rows-inl.h"
 #include "kernel/columns-inl.h"

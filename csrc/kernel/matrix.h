@@ -8,6 +8,15 @@
  * 32, a worst-case row uses half of the error bound. With 128 it breaks the bound. */
 enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
 
+/* Kahan's summation, of floats or of vectors. `compensation` keeps what rounding has taken from the
+ * total, so that the error of a long row's total does not grow with its number of blocks. */
+#define ADD_COMPENSATED(total, compensation, term)                                      \
+    do {                                                                                \
+        __typeof__(total) addend = (compensation) + (term), rounded = (total) + addend; \
+        (compensation) = addend - (rounded - (total));                                  \
+        (total) = rounded;                                                              \
+    } while (0)
+
 /* A mean square between these two has lost nothing to underflow or overflow. */
 #define FLOAT_TINY 0x1p-80f
 #define FLOAT_VAST 0x1p120f
@@ -26,10 +35,3 @@ struct matrix {
 
 /* Returns how many rows it has done. It stops short of a row whose plain sums are not accurate. */
 typedef size_t matrix_kernel(const struct matrix *);
-
-/* These are no part of the interface. They are visible so that a profiler or a test can find them
- * in a stripped library. */
-#pragma GCC visibility push(default)
-matrix_kernel armnorm_matrix_norm_row_neon, armnorm_rms_norm_row_neon;
-matrix_kernel armnorm_matrix_norm_row_scalar, armnorm_rms_norm_row_scalar;
-#pragma GCC visibility pop

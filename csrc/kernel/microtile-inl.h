@@ -7,9 +7,9 @@
 #ifndef HAS_BY_LANE
 enum {
     ROWS_TOGETHER = 1,
-    PREFETCHED_BYTES = 4096, /* in a batch, if the job is beyond the cache */
-    KEEPS_FLOAT16 = false,   /* whether widening it twice costs more than keeping it as reals */
-    POST_INDEXES = false,    /* whether a load of a step moves its pointer, and takes no offset */
+    PREFETCHED_BYTES = 4096,     /* in a batch, if the job is beyond the cache */
+    WIDENS_FLOAT16_ONCE = false, /* whether widening it twice costs more than keeping it as reals */
+    POST_INDEXES = false, /* whether a load of a step moves its pointer, and takes no offset */
 };
 #define times_lane(v, lanes, lane) ((v) * (lanes)[lane])
 #define minus_lane(v, multiplier, lanes, lane) ((v) - (multiplier) * (lanes)[lane])
@@ -33,7 +33,7 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
                      const struct tile *tile, struct statistics statistics)
 
 /* A microtile is `steps` steps, spread over `mr` rows: step s belongs to row (top + s) % mr. Its
- * vectors are numbered step by step. In columns the "rows" are lines, with the same statistics.
+ * vectors are numbered step by step. In columns it has one step of each of `mr` lines.
  * Every field is a constant wherever one is used, so that the loops over it unroll. */
 struct microtile {
     size_t mr, steps, width;
@@ -169,6 +169,17 @@ INLINE void multiply(struct microtile mt, const struct terms *by, enum statistic
 }
 
 INLINE void deviate(unsigned flags, struct microtile mt, const struct terms *by, vec x[]) {
-    if (flags & SCALED) multiply(mt, by, SCALE, x);
+    if (flags & PRESCALED) multiply(mt, by, PRESCALE, x);
     if (flags & CENTRED) subtract(mt, by, CENTRE, x);
 }
+
+/* ---- Computing on packed elements ----
+ *
+ * A backend with HAS_PACKED_ARITHMETIC defines these four, before it includes the microkernels.
+ * Three are short cuts, which return whether they have done their step. They change no bit. */
+#ifndef HAS_PACKED_ARITHMETIC
+#define sum_packed(flags, type, mt, first, packed, sums) false
+#define order_packed_sums(type, sums) (void)0 /* puts sum_packed's lanes in the usual order */
+#define unpack_and_centre(flags, type, mt, terms, z) false
+#define add_packed(type, column, width, x, residual, total) false
+#endif

@@ -18,21 +18,21 @@
 #endif
 
 /* A mean square between TINY and VAST has lost nothing to underflow or overflow.
- * MAX_SCALE is the largest power of two whose reciprocal is normal too. */
+ * MAX_PRESCALE is the largest power of two whose reciprocal is normal too. */
 #ifdef REAL_IS_DOUBLE
 typedef double real;
 typedef int64_t real_bits;
 #define REAL FLOAT64
 #define TINY 0x1p-900
 #define VAST 0x1p900
-#define MAX_SCALE 0x1p1022
+#define MAX_PRESCALE 0x1p1022
 #else
 typedef float real;
 typedef int32_t real_bits;
 #define REAL FLOAT32
 #define TINY FLOAT_TINY
 #define VAST FLOAT_VAST
-#define MAX_SCALE 0x1p126f
+#define MAX_PRESCALE 0x1p126f
 #endif
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -51,6 +51,11 @@ INLINE vec square_roots_lane_by_lane(vec v) {
     return v;
 }
 
+/* Rows of reals, one after the other in a buffer. */
+INLINE struct array in_buffer(real *buffer, size_t length) {
+    return (struct array){(char *)buffer, REAL, (ptrdiff_t)(length * sizeof(real))};
+}
+
 /* ---- Elements ---- */
 
 typedef uint16_t unaligned_half UNALIGNED;
@@ -67,12 +72,9 @@ typedef real unaligned_real UNALIGNED;
 INLINE uint32_t bits_of(float value) { return BIT_CAST(uint32_t, float, value); }
 INLINE float float_of(uint32_t bits) { return BIT_CAST(float, uint32_t, bits); }
 
-#if defined(FROM_FLOAT16)
+#ifdef FROM_FLOAT16
 INLINE float from_float16(uint16_t half) { return FROM_FLOAT16(half); }
 INLINE uint16_t to_float16(float value) { return TO_FLOAT16(value); }
-#elif defined(__aarch64__)
-INLINE float from_float16(uint16_t half) { return BIT_CAST(__fp16, uint16_t, half); }
-INLINE uint16_t to_float16(float value) { return BIT_CAST(uint16_t, __fp16, (__fp16)value); }
 #else
 enum { FLOAT16_REBIAS = (127 - 15) << 23 };
 

@@ -73,6 +73,20 @@ INLINE void sum_batch(unsigned flags, const struct tile *batch, struct statistic
     run_sums(flags, batch, s);
 }
 
+/* The flags that apply a tile in rows. A missing parameter that is UNIFORM costs no memory, so the
+ * rare cases borrow the fullest variant. Subtracting a centre of 0 changes no bit. */
+INLINE unsigned apply_flags(const struct tile *tile, unsigned from_fallback) {
+    unsigned flags = from_fallback | (tile->operation == LAYER_NORM ? CENTRED : 0) |
+                     (tile->weight.data ? WEIGHTED : 0) | (tile->bias.data ? BIASED : 0);
+    if (!(flags & AFFINE))
+        flags |= flags & SHIFTED ? UNIFORM | AFFINE : 0;
+    else if (tile->uniform)
+        flags |= UNIFORM | (flags == WEIGHTED ? 0 : CENTRED | AFFINE);
+    else if (flags == BIASED)
+        flags |= CENTRED;
+    return flags | APPLIES;
+}
+
 INLINE void apply_batch(unsigned flags, const struct tile *batch, struct statistics s) {
     if (UNLIKELY(batch->length >= LONG_ROW))
         run_segments(flags, batch, s);
@@ -112,7 +126,8 @@ INLINE bool is_padding(const struct tile *batch, struct statistics s) {
     return true;
 }
 
-/* `how` has the first sums' ADDS and KEEPS. What they keep in the total is x from then on. */
+/* `how` is ADDS, WIDENS or 0, for the first sums. What those write is the batch's x from then on.
+ */
 NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS], per_element = 1 / (real)batch->length;
     struct statistics s = {*room, BATCH_ROWS};
@@ -122,7 +137,9 @@ NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     unsigned flags = 0;
     if (batch->operation != L2_NORM || !is_padding(batch, s)) {
         sum_batch(first_sums(batch->operation) | how, batch, s);
-        if (how & KEEPS) batch->x = batch->total;
+        if (how)
+            batch->x =
+                how == ADDS ? batch->total : in_buffer((real *)batch->widened, batch->length);
         if (UNLIKELY(!check_rows(batch, s, per_element)))
             flags = fall_back(&(struct fallback){batch, s, sum_rows_again, NULL});
     }
@@ -131,20 +148,19 @@ NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
 
 /* ---- What comes before the sums ---- */
 
-enum { KEPT_ELEMENTS = 4096 };
+enum { WIDENED_ELEMENTS = 4096 };
 
-INLINE bool keeps_x(const struct tile *batch) {
-    return KEEPS_FLOAT16 && batch->x.type == FLOAT16 &&
-           batch->rows * batch->length <= KEPT_ELEMENTS &&
+INLINE bool widens_x(const struct tile *batch) {
+    return WIDENS_FLOAT16_ONCE && batch->x.type == FLOAT16 &&
+           batch->rows * batch->length <= WIDENED_ELEMENTS &&
            (batch->y.type != FLOAT16 || !HAS_EXTENSION(FLOAT16));
 }
 
-NOINLINE void keep_and_normalize(struct tile *batch) {
-    real kept[KEPT_ELEMENTS];
-    struct array total = batch->total;
-    batch->total = in_buffer(kept, batch->length);
-    normalize_batch(batch, KEEPS);
-    batch->total = total;
+NOINLINE void widen_and_normalize(struct tile *batch) {
+    real widened[WIDENED_ELEMENTS];
+    batch->widened = (char *)widened;
+    normalize_batch(batch, WIDENS);
+    batch->widened = NULL;
 }
 
 INLINE bool adds_while_summing(const struct tile *batch) {
@@ -154,16 +170,16 @@ INLINE bool adds_while_summing(const struct tile *batch) {
 }
 
 /* This may leave the batch's x changed. */
-INLINE void add_and_normalize(struct tile *batch) {
+INLINE void prepare_and_normalize(struct tile *batch) {
     if (batch->residual.data) {
-        if (adds_while_summing(batch)) return normalize_batch(batch, ADDS | KEEPS);
+        if (adds_while_summing(batch)) return normalize_batch(batch, ADDS);
         if (batch->length >= LONG_ROW)
             run_segments(ELEMENTWISE, batch, (struct statistics){0});
         else
             run_add(batch);
         batch->x = batch->total;
     }
-    if (keeps_x(batch)) return keep_and_normalize(batch);
+    if (widens_x(batch)) return widen_and_normalize(batch);
     normalize_batch(batch, 0);
 }
 
@@ -190,7 +206,7 @@ INLINE void normalize_batches(const struct tile *tile) {
     for (;; skip_rows(&batch, most)) {
         struct array x = batch.x;
         batch.rows = smaller(left, most);
-        add_and_normalize(&batch);
+        prepare_and_normalize(&batch);
         batch.x = x;
         if (!(left -= batch.rows)) return finish_streaming(tile);
     }

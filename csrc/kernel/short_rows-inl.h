@@ -132,8 +132,8 @@ INLINE void begin_parameter(struct shape shape, const struct array *given, size_
     if (given->data && !own->cursor.stride) load_short(shape, &own->cursor, length, own->values);
 }
 
-/* From one set's deviations to its y. fmla overwrites its addend, so each row needs a copy of the
- * bias. */
+/* From one set's deviations to its y. A multiply-add may overwrite its addend, so each row gets a
+ * copy of the bias. */
 INLINE void apply_set(bool shared, bool biased, struct shape shape, size_t length, vec rstd,
                       struct short_parameter *weight, struct short_parameter *bias, short_row d[]) {
     size_t together = shared ? per_set(shape) : 1;
@@ -238,12 +238,12 @@ NOINLINE void sum_as_column(const struct fallback *fallback, unsigned flags) {
 NOINLINE void rescale_short_row(const struct tile *tile, size_t row) {
     real room[STATISTICS_OF_LANE] = {0};
     struct statistics s = {room, 1};
-    struct tile alone, lines;
+    struct tile alone, panel;
     slice_rows(&alone, tile, row, 1);
-    lines = alone, lines.parts = tile->length, lines.uniform = true;
-    split_row(&lines);
-    rescale_rows(&(struct fallback){&alone, s, sum_as_column, &lines});
-    run_apply(APPLIES_IN_COLUMNS | SCALED | SPLIT_MEAN | UNIFORM | AFFINE, &lines, s);
+    panel = alone, panel.parts = tile->length, panel.uniform = true;
+    split_row(&panel);
+    rescale_rows(&(struct fallback){&alone, s, sum_as_column, &panel});
+    run_apply(APPLIES_IN_COLUMNS | PRESCALED | SPLIT_MEAN | UNIFORM | AFFINE, &panel, s);
 }
 
 NOINLINE void normalize_short_reals(const struct tile *tile) {
@@ -256,7 +256,7 @@ NOINLINE void normalize_short_reals(const struct tile *tile) {
 }
 
 /* Other types go through a buffer, so that they meet the same arithmetic. */
-NOINLINE void normalize_short_in_stages(const struct tile *tile) {
+NOINLINE void normalize_short_buffered(const struct tile *tile) {
     real buffer[BUFFERED];
     size_t most = BUFFERED / tile->length / MOST_ROWS * MOST_ROWS;
     bool maps = tile->y.type != REAL || has_epilogue(tile);
@@ -277,5 +277,5 @@ INLINE void normalize_short_rows(const struct tile *tile) {
     if (tile->x.type == REAL && tile->y.type == REAL && !tile->residual.data && !has_epilogue(tile))
         normalize_short_reals(tile);
     else
-        normalize_short_in_stages(tile);
+        normalize_short_buffered(tile);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 struct summing {
-    struct cursor x, residual, total;
+    struct cursor x, residual, reals; /* the last is the total, or the widened x */
     struct terms by;
     vec counted; /* in the tail */
     step sums[SUMS][ROWS_TOGETHER];
@@ -27,14 +27,12 @@ INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *re
 
 INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
                           enum position position, struct summing *at) {
-    vec d[MICROTILE_VECTORS] = {0}, kept[MICROTILE_VECTORS], sizes[MICROTILE_VECTORS];
+    vec d[MICROTILE_VECTORS] = {0}, x[MICROTILE_VECTORS], sizes[MICROTILE_VECTORS];
     load_microtile(type, &at->x, mt, d);
-#ifdef HAS_FHM_BF16
-    if (mt.width == STEP) return sum_packed(flags, type, mt, position == FIRST, d, at->sums);
-#endif
+    if (sum_packed(flags, type, mt, position == FIRST, d, at->sums)) return;
     unpack_microtile(type, mt, d);
     if (flags & ADDS) add_residual(type, mt, &at->residual, d);
-    EACH_OF_MICROTILE(i) kept[i] = d[i];
+    EACH_OF_MICROTILE(i) x[i] = d[i];
     deviate(flags, mt, &at->by, d);
     EACH_OF_MICROTILE(i) {
         if (position == TAIL) d[i] *= at->counted;
@@ -49,7 +47,7 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
                 vec *own = &at->sums[sum][mt.in_columns ? 0 : row_of(mt, i)][k];
                 *own = accumulate(sum, position == FIRST, *own, term);
             }
-    if (flags & KEEPS) store_microtile(REAL, &at->total, mt, kept);
+    if (flags & (ADDS | WIDENS)) store_microtile(REAL, &at->reals, mt, x);
 }
 
 /* ---- In rows ---- */
@@ -58,7 +56,7 @@ INLINE void move_sums_along(unsigned flags, enum dtype type, size_t mr, ptrdiff_
                             struct summing *at) {
     move_along(&at->x, type, mr, columns);
     if (flags & ADDS) move_along(&at->residual, REAL, mr, columns);
-    if (flags & KEEPS) move_along(&at->total, REAL, mr, columns);
+    if (flags & (ADDS | WIDENS)) move_along(&at->reals, REAL, mr, columns);
 }
 
 INLINE void sum_steps(unsigned flags, enum dtype type, struct microtile mt, enum position position,
@@ -90,9 +88,7 @@ INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, si
     EACH_SUM(sum)
         UNROLL(r, mr) {
             vec *v = at->sums[sum][r];
-#ifdef HAS_FHM_BF16
-            if (type == BFLOAT16) interleave(v);
-#endif
+            order_packed_sums(type, v);
             v[0] = combine(sum, combine(sum, v[0], v[1]), combine(sum, v[2], v[3]));
         }
 
@@ -121,12 +117,14 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
     size_t mr = loop.mr, length = tile->length, ahead = tile->beyond_cache ? tile->rows : 0;
     struct summing at = {.x = cursor_at(&tile->x, from, 0)};
     if (flags & ADDS) at.residual = cursor_at(&tile->residual, from, 0);
-    if (flags & KEEPS) at.total = cursor_at(&tile->total, from, 0);
+    struct array widened = in_buffer((real *)tile->widened, length);
+    if (flags & (ADDS | WIDENS))
+        at.reals = cursor_at(flags & ADDS ? &tile->total : &widened, from, 0);
     if (flags & CENTRED && mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
     for (size_t row = from; row < to; row += mr) {
         next_rows(&at.x, mr);
         if (flags & ADDS) next_rows(&at.residual, mr);
-        if (flags & KEEPS) next_rows(&at.total, mr);
+        if (flags & (ADDS | WIDENS)) next_rows(&at.reals, mr);
         load_terms(flags, loop, from_row(s, row), &at.by);
         vec total = splat(0), compensation = total, absmax = total;
         for (size_t left = length;; left -= BLOCK) {
@@ -161,8 +159,8 @@ MICROKERNEL(sum_rows) {
     (void)y_type;
 }
 
-/* ---- In columns. The tile is a few lines: its `rows` are those, and its `length` is the lanes of
- * one. A step of lanes goes down all the lines, with its statistics in registers. ---- */
+/* ---- In columns. The tile is a panel. A step of lanes goes down all its lines, with the lanes'
+ * statistics in registers. ---- */
 
 /* After a lane's statistics comes what rounding has taken from its first two sums. */
 enum { COMPENSATION = STATISTICS_OF_ROW, STATISTICS_OF_LANE = COMPENSATION + 2 };
@@ -182,19 +180,19 @@ INLINE void add_to_lanes(size_t lane, size_t width, enum statistic sum, struct s
 }
 
 INLINE void sum_down(size_t lane, size_t width, unsigned flags, enum dtype type, size_t together,
-                     const struct tile *lines, struct statistics s) {
-    struct summing at = {.x = cursor_at(&lines->x, 0, lane * element_size(type))};
-    size_t left = lines->rows;
+                     const struct tile *panel, struct statistics s) {
+    struct summing at = {.x = cursor_at(&panel->x, 0, lane * element_size(type))};
+    size_t left = panel->lines;
     load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
     if (together > 1 && type == REAL && width == STEP)
         for (; left >= together; left -= together)
             sum_steps(flags, type, in_columns(together, STEP), LATER, &at);
     for (; left; left--) sum_steps(flags, type, in_columns(1, width), LATER, &at);
-    EACH_SUM(sum) add_to_lanes(lane, width, sum, s, lines->accumulates, at.sums[sum][0]);
+    EACH_SUM(sum) add_to_lanes(lane, width, sum, s, panel->accumulates, at.sums[sum][0]);
 }
 
 MICROKERNEL(sum_columns) {
-    const struct tile lines = *tile; /* a copy that no store can alias */
-    IN_STEPS(lines.length, sum_down, flags & ~(ADDS | KEEPS), x_type, together, &lines, statistics);
+    const struct tile panel = *tile; /* a copy that no store can alias */
+    IN_STEPS(panel.lanes, sum_down, flags & ~(ADDS | WIDENS), x_type, together, &panel, statistics);
     (void)y_type;
 }

@@ -3,27 +3,20 @@
  * A row is a set of elements that are normalised together, and a tile is some rows. Its layout is:
  *   in rows:    a row's elements are adjacent, and an array's stride leads to the next row;
  *   in columns: the rows lie side by side, and the stride leads to their next elements.
- *               A line is one element of each row, and a lane is a place in a line. */
+ *               A line is one element of each row, and a lane is a place in a line.
+ *
+ * In columns the microkernels take a panel, which is a few whole lines of a tile. A panel is a
+ * struct tile too, but it is measured in `lines` and `lanes`. */
 #pragma once
 
 #include "armnorm.h"
 #include "kernel/compiler.h"
+#include "kernel/roles.h"
 
 /* armnorm.h's, under short names. The last two types are for y alone. */
 enum operation { LAYER_NORM, RMS_NORM, L2_NORM, L1_NORM, MAX_NORM };
 enum dtype { FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT8, UINT8 };
 _Static_assert(+MAX_NORM == ARMNORM_MAX_NORM && +UINT8 == ARMNORM_UINT8, "as in armnorm.h");
-
-enum role { X, WEIGHT, BIAS, Y, RESIDUAL, TOTAL, MEAN, SPREAD, INV_STD, GATE, ROLES };
-
-/* Sets of them. */
-#define BIT(role) (1u << (role))
-enum {
-    PARAMETERS = BIT(WEIGHT) | BIT(BIAS),
-    STATISTICS = BIT(MEAN) | BIT(SPREAD) | BIT(INV_STD),
-    VALUES = BIT(X) | BIT(Y) | BIT(RESIDUAL) | BIT(TOTAL) | BIT(GATE), /* of x's shape */
-    OUTPUTS = BIT(Y) | BIT(TOTAL) | STATISTICS,
-};
 
 struct array {
     char *data; /* any alignment; NULL for an array that the tile does not have */
@@ -39,6 +32,8 @@ struct team {
     size_t workers;
 };
 
+#define ROLE_FIELD(role, field) struct array field;
+
 struct tile {
     /* With a residual, total = x + residual is rounded to total's type, written, and normalised.
      * With a gate, y is multiplied by silu(gate). y and total may each be an input of x's shape.
@@ -46,13 +41,18 @@ struct tile {
      * norm. */
     union {
         struct {
-            struct array x, weight, bias, y, residual, total, mean, spread, inv_std, gate;
+            EACH_ARRAY(ROLE_FIELD)
         };
         struct array arrays[ROLES];
     };
     enum operation operation;
     enum armnorm_activation activation;
-    size_t rows, length; /* a row is never empty */
+    union {
+        size_t rows, lines;
+    };
+    union {
+        size_t length, lanes; /* never 0 */
+    };
     double eps;
 
     /* The parameters have a stride of 0 if all rows, or all lines, share them. They have the
@@ -68,6 +68,7 @@ struct tile {
     bool via_float32;        /* y is the float32 result, rounded again */
     bool beyond_cache;       /* the whole job is too large for y to stay cached */
     bool accumulates;        /* in columns: add to the lanes' sums, and do not set them */
+    char *widened;           /* where a sum with WIDENS leaves x, as adjacent rows of reals */
     const struct team *team; /* may share the work on a long row; NULL for this thread alone */
 };
 
@@ -80,15 +81,10 @@ struct kernels {
     size_t scratch_size;
 };
 
-extern const struct kernels armnorm_scalar_f32, armnorm_scalar_f64, armnorm_neon_f32,
-    armnorm_neon_f64, armnorm_avx2_f32, armnorm_avx2_f64;
-
-/* A bit for float16 if this AArch64 core has FEAT_FHM, and one for bfloat16 if FEAT_BF16 too. */
-extern unsigned armnorm_fhm_bf16_types;
-
 enum {
     CACHE_LINE = 64,
-    SHORT_ROW = 16, /* up to here a row stays in NEON's registers, and its parameters are in full */
+    SHORT_ROW =
+        16, /* up to here a row may stay in registers, so it has a parameter to each element */
     STRIP_LANES = 1024,
     /* Long work is summed in segments. Their bounds follow from its size alone, so the thread count
      * cannot change a bit of the result. Under 4 segments are not worth waking a thread for. */

@@ -15,7 +15,7 @@
 #define ANY_Y(x, y) ((x) == (y) || (x) == REAL)
 #define EXTRA_ONE_TYPE(x, y) (ONE_TYPE(x, y) && !LEAN)
 #define EXTRA_ANY_Y(x, y) (ANY_Y(x, y) && !LEAN)
-#define KEPT(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && KEEPS_FLOAT16)
+#define WIDENED(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && WIDENS_FLOAT16_ONCE)
 #define TWO_TYPES(x, y) ((x) != (y))
 #define REALS(x, y) ((x) == REAL && (y) == REAL)
 #define EXTRA_REALS(x, y) (REALS(x, y) && !LEAN)
@@ -28,12 +28,12 @@
     V(sum_rows,      magnitudes,   TAKES_SUM | ABSOLUTE,                               ONE_TYPE)       \
     V(sum_rows,      absmax,       TAKES_ABSMAX,                                       ONE_TYPE)       \
     V(sum_rows,      centred,      MOMENTS | CENTRED,                                  ONE_TYPE)       \
-    V(sum_rows,      add_moments,  MOMENTS | ADDS | KEEPS,                             ONE_TYPE)       \
-    V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS | KEEPS,                       ONE_TYPE)       \
-    V(sum_rows,      keep_moments, MOMENTS | KEEPS,                                    KEPT)           \
-    V(sum_rows,      keep_squares, TAKES_SQUARES | KEEPS,                              KEPT)           \
-    V(sum_rows,      keep_sizes,   TAKES_SUM | ABSOLUTE | KEEPS,                       KEPT)           \
-    V(sum_rows,      keep_absmax,  TAKES_ABSMAX | KEEPS,                               KEPT)           \
+    V(sum_rows,      add_moments,  MOMENTS | ADDS,                                     ONE_TYPE)       \
+    V(sum_rows,      add_squares,  TAKES_SQUARES | ADDS,                               ONE_TYPE)       \
+    V(sum_rows,      wide_moments, MOMENTS | WIDENS,                                   WIDENED)        \
+    V(sum_rows,      wide_squares, TAKES_SQUARES | WIDENS,                             WIDENED)        \
+    V(sum_rows,      wide_sizes,   TAKES_SUM | ABSOLUTE | WIDENS,                      WIDENED)        \
+    V(sum_rows,      wide_absmax,  TAKES_ABSMAX | WIDENS,                              WIDENED)        \
     V(apply_rows,    layer,        APPLIES | CENTRED | AFFINE,                         ANY_Y)          \
     V(apply_rows,    weighted,     APPLIES | WEIGHTED,                                 ANY_Y)          \
     V(apply_rows,    bare,         APPLIES,                                            ANY_Y)          \

@@ -1,8 +1,9 @@
-/* A backend is the kernels of one instruction set. */
+/* A backend is the kernels of one instruction set. arch/backends.c has them all. */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "arch/cache.h"
 #include "kernel/matrix.h"
 #include "kernel/tile.h"
 
@@ -15,7 +16,6 @@ struct backend {
 
 /* The backends that this CPU can run, fastest first; NULL past the last. */
 const struct backend *armnorm_available_backend(size_t index);
-const char *armnorm_why_no_neon(void); /* a clause to follow "because"; NULL if NEON can run */
 
 extern const struct backend *_Atomic armnorm_selected_backend; /* at first the fastest */
 
@@ -23,14 +23,14 @@ static inline const struct backend *current_backend(void) {
     return atomic_load_explicit(&armnorm_selected_backend, memory_order_relaxed);
 }
 
-/* Normalises a tile in rows, in float, with the matrix kernels where they fit. It modifies the
- * tile. */
-void armnorm_run_float_rows(const struct backend *backend, struct tile *tile);
+/* Runs the backend's matrix kernel on a tile that is_matrix. It modifies the tile. */
+void armnorm_run_matrix(const struct backend *backend, struct tile *tile);
 
-/* The size of y from which a job is beyond the cache. x86-64 then writes around it, which only pays
- * past a large last level. ARM only prefetches, and a Raspberry Pi's last level is 0.5 to 2 MB. */
-#ifdef __x86_64__
-enum { CACHE_BYTES = 16 << 20 };
-#else
-enum { CACHE_BYTES = 1 << 20 };
-#endif
+/* Whether a tile in rows is what matrix_norm_row or rms_norm_row takes. */
+INLINE bool is_matrix(const struct tile *tile) {
+    return (tile->operation == LAYER_NORM || (tile->operation == RMS_NORM && !tile->bias.data)) &&
+           tile->x.type == FLOAT32 && tile->y.type == FLOAT32 && !tile->residual.data &&
+           !has_epilogue(tile) && !tile->uniform && tile->parts <= 1 &&
+           (tile->rows == 1 || (is_dense(&tile->x, tile->length) &&
+                                is_dense(&tile->y, tile->length) && shares_parameters(tile)));
+}

@@ -27,32 +27,21 @@ INLINE void run_general(const struct backend *backend, struct tile *tile, size_t
 
 /* ---- From a tile ---- */
 
-INLINE bool is_matrix(const struct tile *tile) {
-    return (tile->operation == LAYER_NORM || (tile->operation == RMS_NORM && !tile->bias.data)) &&
-           tile->x.type == FLOAT32 && tile->y.type == FLOAT32 && !tile->residual.data &&
-           !has_epilogue(tile) && !tile->uniform && tile->parts <= 1 &&
-           (tile->rows == 1 || (is_dense(&tile->x, tile->length) &&
-                                is_dense(&tile->y, tile->length) && shares_parameters(tile)));
-}
-
-void armnorm_run_float_rows(const struct backend *backend, struct tile *tile) {
-    size_t done = 0;
-    if (is_matrix(tile)) {
-        struct matrix m = {
-            .x = (void *)tile->x.data,
-            .scale = (void *)tile->weight.data,
-            .bias = (void *)tile->bias.data,
-            .y = (void *)tile->y.data,
-            .mean = (void *)tile->mean.data,
-            .variance = (void *)tile->spread.data,
-            .rstd = (void *)tile->inv_std.data,
-            .rows = tile->rows,
-            .columns = tile->length,
-            .epsilon = (float)tile->eps,
-            .beyond_cache = tile->beyond_cache,
-        };
-        done = run_matrix(backend, tile->operation, &m);
-    }
+void armnorm_run_matrix(const struct backend *backend, struct tile *tile) {
+    struct matrix m = {
+        .x = (void *)tile->x.data,
+        .scale = (void *)tile->weight.data,
+        .bias = (void *)tile->bias.data,
+        .y = (void *)tile->y.data,
+        .mean = (void *)tile->mean.data,
+        .variance = (void *)tile->spread.data,
+        .rstd = (void *)tile->inv_std.data,
+        .rows = tile->rows,
+        .columns = tile->length,
+        .epsilon = (float)tile->eps,
+        .beyond_cache = tile->beyond_cache,
+    };
+    size_t done = run_matrix(backend, tile->operation, &m);
     if (done < tile->rows) run_general(backend, tile, done);
 }
 

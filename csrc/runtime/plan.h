@@ -68,13 +68,8 @@ static inline size_t plan_size(const struct plan *plan) {
 }
 
 static inline struct armnorm_array *array_of(const struct armnorm_job *job, enum role role) {
-    static const unsigned short offsets[ROLES] = {
-        offsetof(struct armnorm_job, x),        offsetof(struct armnorm_job, weight),
-        offsetof(struct armnorm_job, bias),     offsetof(struct armnorm_job, y),
-        offsetof(struct armnorm_job, residual), offsetof(struct armnorm_job, total),
-        offsetof(struct armnorm_job, mean),     offsetof(struct armnorm_job, spread),
-        offsetof(struct armnorm_job, inv_std),  offsetof(struct armnorm_job, gate),
-    };
+#define ROLE_OFFSET(role, field) offsetof(struct armnorm_job, field),
+    static const unsigned short offsets[ROLES] = {EACH_ARRAY(ROLE_OFFSET)};
     return (struct armnorm_array *)((char *)job + offsets[role]);
 }
 

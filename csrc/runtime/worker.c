@@ -75,8 +75,9 @@ static void run_kernel(const struct worker *worker, struct tile *tile, enum dtyp
         tile->x = product;
         tile->gate.data = NULL;
     }
-    if (compute_type == FLOAT64) return kernels->rows(tile);
-    armnorm_run_float_rows(worker->backend, tile);
+    if (compute_type == FLOAT32 && is_matrix(tile))
+        return armnorm_run_matrix(worker->backend, tile);
+    kernels->rows(tile);
 }
 
 static void run_staged(struct worker *worker, struct tile *tile, char *const data[ROLES]) {

@@ -20,7 +20,7 @@ FLAGS = [*(CSRC / "flags.txt").read_text().split(), f"-I{CSRC}", f"-I{CSRC}/incl
 def backend_on_32_bit_arm(clang, folder, cpu):
     gcc = compilers.named("gcc-armv6").command
     if not (folder / "a").exists():
-        sources = [CSRC / "arch/neon/neon_armv7.c", CSRC / "runtime/cpu.c"]
+        sources = [CSRC / "arch/neon/neon_armv7.c", CSRC / "arch/backends.c"]
         sources.append(ROOT / "tests/builds/why_no_neon.c")
         headers = f"--sysroot={compilers.libraries_of('gcc-armv6')}"
         for source in sources:

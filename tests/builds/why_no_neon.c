@@ -1,6 +1,7 @@
 /* Prints the backend that would be chosen, and why not NEON. It needs no scalar kernels to run. */
 #include <stdio.h>
 
+#include "arch/backends.h"
 #include "runtime/backend.h"
 
 const struct kernels armnorm_scalar_f32, armnorm_scalar_f64;

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "arch/backends.h"
 #include "guarded.h"
 
 #define REAL_IS_DOUBLE
@@ -296,8 +297,8 @@ static void try_kernels(const struct kernels *kernels, enum dtype compute_type, 
         struct tile tile = now.tile;
         if (now.columns)
             kernels->columns(&tile, scratch);
-        else if (compute_type == FLOAT32)
-            armnorm_run_float_rows(now.backend, &tile);
+        else if (compute_type == FLOAT32 && is_matrix(&tile))
+            armnorm_run_matrix(now.backend, &tile);
         else
             kernels->rows(&tile);
         for (enum role which = X; which < ROLES; which++)

@@ -3,10 +3,11 @@
 
 #include "arch/neon/steps.h"
 #include "kernel/vector-inl.h"
+#include "kernel/flags-inl.h"
 #include "kernel/statistics-inl.h"
 
 #define HAS_BY_LANE /* kernel/microtile-inl.h has the portable versions, and describes them */
-enum { ROWS_TOGETHER = 4, PREFETCHED_BYTES = 8192, KEEPS_FLOAT16 = true };
+enum { ROWS_TOGETHER = 4, PREFETCHED_BYTES = 8192, WIDENS_FLOAT16_ONCE = true };
 
 /* An instruction on v, in place, whose last operand is one lane of `lanes`. Given the intrinsic,
  * clang spreads each lane over a register of its own before the loop, which then spills. */

@@ -2,6 +2,8 @@
 #ifdef __aarch64__
 #include "arch/neon/by_lane.h"
 
+#include "arch/backends.h"
+
 #define HAS_EXTENSION(type) (armnorm_fhm_bf16_types >> (type) & 1)
 #define find_extension_variant armnorm_find_fhm_bf16_variant
 

@@ -20,7 +20,7 @@
 #else
 #include "kernel/tile.h"
 
-const struct kernels armnorm_neon_f32 = {0}; /* runtime/cpu.c passes over an empty table */
+const struct kernels armnorm_neon_f32 = {0}; /* arch/backends.c passes over an empty table */
 #endif
 
 #endif

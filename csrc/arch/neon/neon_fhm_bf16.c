@@ -1,5 +1,5 @@
 /* Some variants again, with two extensions that compute on packed 16-bit elements. They give the
- * same bits. Nothing here runs unless runtime/cpu.c has found the extension:
+ * same bits. Nothing here runs unless arch/backends.c has found the extension:
  *
  *     FEAT_FHM, for float16      Neoverse V1 and Apple M1 onwards
  *     FEAT_BF16, for bfloat16    Neoverse V1 and Apple M2 onwards
@@ -11,6 +11,7 @@
 #define TARGET __attribute__((target("arch=armv8.2-a+fp16+fp16fml+bf16")))
 #endif
 #define HAS_FHM_BF16
+#define HAS_PACKED_ARITHMETIC
 
 #include "arch/neon/by_lane.h"
 #include "kernel/microtile-inl.h"
@@ -39,18 +40,21 @@ INLINE vec packed_ones(enum dtype type) {
     return (vec)vdupq_n_u16(type == FLOAT16 ? 0x3c00 : 0x3f80);
 }
 
-INLINE void sum_packed(unsigned flags, enum dtype type, struct microtile mt, bool first,
+INLINE bool sum_packed(unsigned flags, enum dtype type, struct microtile mt, bool first,
                        const vec packed[], step sums[][ROWS_TOGETHER]) {
+    if (mt.width != STEP) return false;
     EACH_OF_MICROTILE(i)
         EACH_SUM(sum) {
             vec pair = packed[i / 2 * 2], *own = &sums[sum][row_of(mt, i)][i % STEP_VECTORS];
             *own = multiply_add_half(type, i % 2, pair, sum == SUM ? packed_ones(type) : pair,
                                      first ? splat(-0.0f) : *own);
         }
+    return true;
 }
 
 /* Puts the sums of bfloat16's even and odd columns back in their order. */
-INLINE void interleave(step v) {
+INLINE void order_packed_sums(enum dtype type, step v) {
+    if (type != BFLOAT16) return;
     UNROLL(k, 2) {
         float32x4x2_t zipped = vzipq_f32(v[2 * k], v[2 * k + 1]);
         v[2 * k] = zipped.val[0], v[2 * k + 1] = zipped.val[1];
@@ -58,7 +62,9 @@ INLINE void interleave(step v) {
 }
 
 /* Only some of a Neoverse's pipes convert, but all of them add a float16 to a float. */
-INLINE void widen_and_centre(unsigned flags, struct microtile mt, const struct terms *by, vec z[]) {
+INLINE bool unpack_and_centre(unsigned flags, enum dtype type, struct microtile mt,
+                              const struct terms *by, vec z[]) {
+    if (type != FLOAT16 || mt.width != STEP) return false;
     UNROLL(pair, 2 * mt.steps) {
         vec packed = z[2 * pair];
         vec start = splat(flags & CENTRED ? (-by->of[CENTRE][0])[row_of(mt, 2 * pair)] : -0.0f);
@@ -66,18 +72,22 @@ INLINE void widen_and_centre(unsigned flags, struct microtile mt, const struct t
             z[2 * pair + half] =
                 multiply_add_half(FLOAT16, half, packed, packed_ones(FLOAT16), start);
     }
+    return true;
 }
 
 /* float has over twice float16's digits, so adding there and rounding again gives the same sum. */
-INLINE void add_float16_step(const char *x, const char *residual, char *total) {
+INLINE bool add_packed(enum dtype type, size_t column, size_t width, const char *x,
+                       const char *residual, char *total) {
+    if (type != FLOAT16 || width != STEP) return false;
     step sum, addend;
-    load_step(FLOAT16, x, sum);
-    load_step(FLOAT16, residual, addend);
+    load_step(FLOAT16, x + 2 * column, sum);
+    load_step(FLOAT16, residual + 2 * column, addend);
     UNROLL(k, 2)
         __asm__("fadd %0.8h, %1.8h, %2.8h"
                 : "=w"(sum[2 * k])
                 : "w"(sum[2 * k]), "w"(addend[2 * k]));
-    store_step(FLOAT16, total, sum);
+    store_step(FLOAT16, total + 2 * column, sum);
+    return true;
 }
 
 #include "kernel/sum-inl.h"

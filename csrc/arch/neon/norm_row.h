@@ -7,9 +7,11 @@
 /* None of these changes a value. UNROLL(i, n) is a for loop that is fully unrolled. IN_ORDER(v) is
  * a scheduling barrier. OPAQUE(p) and OPAQUE_COPY(v) hide a pointer or a vector from the optimiser.
  */
+#include "arch/neon/barriers.h"
 #include "kernel/compiler.h"
 
 /* The arguments, BLOCK_COLUMNS = 512, and the range FLOAT_TINY = 2^-80 to FLOAT_VAST = 2^120. */
+#include "arch/backends.h"
 #include "kernel/matrix.h"
 
 enum { BATCH_ROWS = 64 };

@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#include "arch/neon/barriers.h"
+#include "arch/neon/float16.h"
 #include "kernel/real-inl.h"
 
 INLINE vec absolute(vec v) { return vabsq_f32(v); }

@@ -3,6 +3,7 @@
  * NEON fuses its multiply-adds. */
 #include <math.h>
 
+#include "arch/backends.h"
 #include "kernel/compiler.h" /* UNROLL(i, n), a for loop that is fully unrolled */
 #include "kernel/matrix.h"
 

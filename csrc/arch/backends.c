@@ -1,4 +1,6 @@
 /* Which backends this CPU can run, and which of them is in use. */
+#include "arch/backends.h"
+
 #include "runtime/backend.h"
 
 unsigned armnorm_fhm_bf16_types;

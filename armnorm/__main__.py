@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from armnorm import __version__, onnxruntime
-from armnorm._cli import bench, machine, model, pairs, selftest
+from armnorm._cli import bench, machine, model, selftest
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -63,9 +63,8 @@ def _bench(given: argparse.Namespace) -> None:
     elif (given.inputs, given.size, given.threads, given.seconds) != (None,) * 4:
         raise ValueError("--inputs, --size, --threads and --seconds need a MODEL")
     else:
-        results, comparisons = bench.run(), pairs.run()
-        report = {"results": results, "comparisons": comparisons}
-        tables = [bench.table(results), bench.aligned(pairs.rows(comparisons), text_columns=2)]
+        results = bench.run()
+        report, tables = {"results": results}, [bench.table(results)]
     if given.json:
         print(json.dumps({"machine": machine.facts(), **report}, indent=1))
     else:

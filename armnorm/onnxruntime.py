@@ -1,6 +1,8 @@
 """Run an ONNX model's norms in armnorm's kernels, inside ONNX Runtime.
 
-`rewrite` needs the `onnxruntime` extra. The rest needs onnxruntime alone.
+`patch` serves every session of the process, and `session` opens a single one. Both need
+onnxruntime alone. `rewrite` reaches norms that a model spells out in small nodes, and needs
+armnorm's `onnxruntime` extra.
 """
 
 import os
@@ -9,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from armnorm._extras import extra
-from armnorm._onnxruntime.library import library_path, session_class
-from armnorm._onnxruntime.patching import patch, unpatch
-from armnorm._onnxruntime.report import Report
-from armnorm._onnxruntime.sessions import open_session, served
+from armnorm._onnxruntime.library import library_path
+from armnorm._onnxruntime.patching import blank_session, patch, unpatch
+from armnorm._onnxruntime.sessions import served
+from armnorm._rewrite.report import Report
 
 __all__ = ["library_path", "patch", "rewrite", "served", "session", "unpatch"]
 
@@ -24,8 +26,13 @@ def session(
     provider_options: Sequence[Any] | None = None,
     **kwargs: Any,
 ) -> Any:
-    """An onnxruntime.InferenceSession, from the same arguments, whose norms armnorm computes. The
-    model may also be a ModelProto.
+    """Open an ONNX model in a session whose norms armnorm computes.
+
+    `model` is a path, bytes or an onnx.ModelProto. `sess_options`, `providers`, `provider_options`
+    and any further keywords mean what they mean to onnxruntime.InferenceSession.
+
+    The result is an ordinary InferenceSession. Norms that armnorm cannot serve are left to ONNX
+    Runtime, and `served` tells which nodes armnorm took.
 
     >>> session("model.onnx").get_providers()
     ['CPUExecutionProvider']
@@ -33,15 +40,20 @@ def session(
     model = kwargs.pop("path_or_bytes", model)  # InferenceSession's name for it
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
-    kind = session_class()
-    result = kind.__new__(kind)
-    open_session(kind.__init__, result, model, sess_options, providers, provider_options, **kwargs)
+    result = blank_session()
+    result.__init__(model, sess_options, providers, provider_options, **kwargs)
     return result
 
 
 def rewrite(model: Any, output: str | os.PathLike[str]) -> Report:
-    """Write the model, a path, bytes or a ModelProto, with armnorm's operators in it. The report
-    has `.replaced` and `.rewritten_before` (names), and `.skipped` (name: reason).
+    """Write a copy of an ONNX model in which armnorm's operators replace the norms.
+
+    `model` is a path, bytes or an onnx.ModelProto, and is left unchanged. `output` is the path of
+    the file to write. Open that file with `session`, or after `patch`.
+
+    The result is a report. Its `replaced` lists the names of the new nodes, and `rewritten_before`
+    lists those that the model already had. Its `skipped` maps the name of each norm that stays to
+    the reason. A model that is damaged, or that ONNX Runtime cannot load, raises ValueError.
 
     >>> rewrite("model.onnx", "rewritten.onnx")
     armnorm: 1 replaced, 0 skipped
@@ -49,6 +61,6 @@ def rewrite(model: Any, output: str | os.PathLike[str]) -> Report:
     with extra("onnxruntime", "onnxruntime"):
         import onnxruntime  # noqa: F401
     with extra("onnxruntime", "onnx-ir", "Rewriting a model"):
-        from armnorm._onnxruntime.rewrite import to_file
+        from armnorm._rewrite.rewrite import to_file
 
     return to_file(model, Path(output))

@@ -9,10 +9,10 @@ from statistics import geometric_mean
 import numpy as np
 
 import armnorm
-from armnorm._cli import bench, contenders, machine, pairs
-from armnorm._cli.pairs import normal
+from armnorm._cli import bench, contenders, machine
 from armnorm._cli.timing import race, settings
-from bench import save
+from bench import pairs, save
+from bench.pairs import normal
 from bench.report import table
 
 Call = Callable[[], object]

@@ -20,15 +20,13 @@ _STORED = ROOT / "tests/stored/rewritten"
 _UNCHANGED = """<ir_version: 10, opset_import: ["": 17]> g (float[1,4,6] x) => (float[1,4,6] y)
     <float huge = {2e37}, float[6] w = {1, 1, 1, 1, 1, 1}>
     { h = Mul(x, huge) y = LayerNormalization(h, w) }"""
+_ON_EVERY_RELEASE = "test_conformance.py test_stored.py test_float16.py"
 # Emulated, loading a model takes most of the time, and the rewrite is the same Python everywhere.
 _IN_CI = {
     ("native", "newest"): ".",
     ("native", "oldest"): ". -k not(piper)",
-    (
-        "aarch64",
-        "newest",
-    ): "test_operators.py test_standard_nodes.py test_conformance.py test_stored.py",
-    ("aarch64", "oldest"): "test_conformance.py test_stored.py",
+    ("aarch64", "newest"): "test_operators.py test_standard_nodes.py " + _ON_EVERY_RELEASE,
+    ("aarch64", "oldest"): _ON_EVERY_RELEASE,
 }
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from armnorm._cli.bench import aligned
 from armnorm._cli.timing import time_rounds
-from armnorm._onnxruntime.library import new_options, session_class
+from armnorm._onnxruntime.library import session_class
+from armnorm._onnxruntime.options import new_options
 from armnorm.onnxruntime import rewrite, served, session
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}

@@ -1,1 +1,1 @@
-"""The rewrite behind armnorm.onnxruntime. Unlike running its result, it needs onnx-ir."""
+"""Serving a session's norms from armnorm's library. It needs onnxruntime alone."""

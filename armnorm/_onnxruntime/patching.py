@@ -1,46 +1,66 @@
-"""Serving every session of the process. __init__ is replaced in InferenceSession itself, so it does
-not matter how, or how long ago, a package imported the class."""
+"""Getting between an InferenceSession and the loading of its model.
+
+The constructor, set_providers and ONNX Runtime's fallback to other providers all load the model
+through one method. That method is wrapped in the class itself, so it does not matter how, or how
+long ago, a package imported the class. The wrapper stays, and passes other sessions straight on.
+"""
 
 import threading
 from functools import wraps
 from typing import Any
 
 from armnorm._onnxruntime.library import session_class
-from armnorm._onnxruntime.sessions import open_session, this_thread
+from armnorm._onnxruntime.sessions import open_model
 
 _lock = threading.Lock()
-_installed: Any = None
+_is_wrapped = _is_patched = False
+
+
+def _wrapped_class() -> Any:
+    global _is_wrapped
+    kind = session_class()
+    with _lock:
+        if not _is_wrapped:
+            create = kind._create_inference_session
+
+            @wraps(create)
+            def wrapper(self: Any, *arguments: Any, **kwargs: Any) -> None:
+                if _is_patched or "_armnorm" in vars(self):
+                    open_model(create, self, *arguments, **kwargs)
+                else:
+                    create(self, *arguments, **kwargs)
+
+            kind._create_inference_session, _is_wrapped = wrapper, True
+    return kind
+
+
+def blank_session() -> Any:
+    """An InferenceSession that will be served once its __init__ is called."""
+    kind = _wrapped_class()
+    session = kind.__new__(kind)
+    session._armnorm = None
+    return session
 
 
 def patch() -> None:
-    """Have every InferenceSession that anyone makes from now on run its norms in armnorm.
+    """Serve the norms of every InferenceSession that is made from now on, by any package.
+
+    This takes no arguments and returns nothing. Calling it twice does no harm. Each session logs
+    what armnorm serves in it, at INFO on the logger "armnorm".
 
     >>> patch()
     """
-    global _installed
-    with _lock:
-        if _installed:
-            return
-        initialize = session_class().__init__
-
-        @wraps(initialize)
-        def __init__(self: Any, *arguments: Any, **kwargs: Any) -> None:
-            if _installed is __init__ and not this_thread.is_opening:
-                open_session(initialize, self, *arguments, **kwargs)
-            else:
-                initialize(self, *arguments, **kwargs)
-
-        session_class().__init__ = _installed = __init__
+    global _is_patched
+    _wrapped_class()
+    _is_patched = True
 
 
 def unpatch() -> None:
-    """Undo `patch`. Sessions that exist stay as they are.
+    """Undo `patch`, so that new sessions are ONNX Runtime's own again.
+
+    This takes no arguments and returns nothing. Sessions that are served stay served.
 
     >>> unpatch()
     """
-    global _installed
-    with _lock:
-        # If other code has wrapped the method since, ours stays under it and only passes calls on.
-        if _installed and session_class().__init__ is _installed:
-            session_class().__init__ = _installed.__wrapped__
-        _installed = None
+    global _is_patched
+    _is_patched = False

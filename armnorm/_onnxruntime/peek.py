@@ -8,24 +8,46 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+from armnorm._onnxruntime.library import MICROSOFT, ONNX, OWN
 
 _Content = bytes | mmap.mmap
 
-_IMPORTED_DOMAINS = (8, 1)
-_WEIGHT_TYPES = (7, 5, 2)
-_INPUT_TYPES = (7, 11, 2, 1, 1)
-_NODES, _FUNCTION_NODES = (7, 1), (25, 7)
-_OP_TYPE, _SUBGRAPH_NODES = (4,), (5, 6, 1)
-_FLOAT16 = 10
-_SKIP_NODES = {b"SkipLayerNormalization", b"SkipSimplifiedLayerNormalization"}
+_GRAPH, _IMPORT, _FUNCTION = 7, 8, 25  # of a model
+_GRAPH_NODE, _WEIGHT, _INPUT = 1, 5, 11  # of a graph
+_FUNCTION_NODE = 7
+_OP_TYPE, _ATTRIBUTE, _DOMAIN = 4, 5, 7  # of a node
+_INTEGER, _TENSOR, _BODY = 3, 5, 6  # of an attribute
+_TENSOR_TYPE, _VALUE_TYPE, _IMPORTED_DOMAIN = (2,), (2, 1, 1), (1,)
+_FLOAT16 = b"\x0a"
+
+_SKIP_NORMS = {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
+_KINDS = "Layer", "SimplifiedLayer", "RMS", "Lp", "Group", "Instance"
+_NORMS = {f"{kind}Normalization" for kind in _KINDS}
+_SUMS = {"ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool"}
 
 
-class Facts(NamedTuple):
-    imports_armnorm: bool = False
-    imports_microsoft: bool = False
-    has_skip_nodes: bool = False
+@dataclass
+class Facts:
+    imports: set[str] = field(default_factory=set)
+    op_types: set[str] = field(default_factory=set)
+    is_rewritten: bool = False
     has_float16: bool = False
+
+    @property
+    def seems_to_spell_out_norms(self) -> bool:
+        ops = self.op_types
+        has_root = bool((ops & _SUMS and ops & {"Sqrt", "Pow"}) or ops & {"ReduceL1", "ReduceL2"})
+        return has_root and bool(ops & {"Div", "Reciprocal", "Pow"})
+
+    @property
+    def domains_to_override(self) -> set[str]:
+        """The built-in domains in which the model has norms, or may have once ONNX Runtime has
+        fused it. Registering a domain that the model does not import would break the model."""
+        has_norms = bool(self.op_types & _NORMS) or self.seems_to_spell_out_norms
+        wanted = {ONNX: has_norms, MICROSOFT: bool(self.op_types & _SKIP_NORMS)}
+        return {domain for domain in self.imports if wanted.get(domain)}
 
 
 def _varint(content: _Content, position: int) -> tuple[int, int]:
@@ -40,8 +62,8 @@ def _varint(content: _Content, position: int) -> tuple[int, int]:
     raise ValueError("a number has over ten bytes")
 
 
-def _find(content: _Content, message: slice, path: tuple[int, ...]) -> Iterator[slice]:
-    """Where the values lie that this path of field numbers leads to."""
+def _fields(content: _Content, message: slice) -> Iterator[tuple[int, slice]]:
+    """The number of each field of a message, and where its value lies."""
     end = message.start
     while end < message.stop:
         key, start = _varint(content, end)
@@ -53,43 +75,72 @@ def _find(content: _Content, message: slice, path: tuple[int, ...]) -> Iterator[
             end = start + length
         else:
             end = start + {1: 8, 5: 4}[wire_type]
-        if number == path[0]:
-            value = slice(start, end)
-            yield from _find(content, value, path[1:]) if path[1:] else [value]
+        yield number, slice(start, end)
 
 
-def _op_types(content: _Content, message: slice, path: tuple[int, ...]) -> Iterator[bytes]:
-    for node in _find(content, message, path):
-        yield from (content[name] for name in _find(content, node, _OP_TYPE))
-        yield from _op_types(content, node, _SUBGRAPH_NODES)
+def _first(content: _Content, message: slice, path: tuple[int, ...]) -> bytes:
+    """The first value at the end of this path of field numbers, or b"" if there is none."""
+    for wanted in path:
+        found = (value for number, value in _fields(content, message) if number == wanted)
+        message = next(found, slice(0, 0))
+    return content[message]
 
 
-def _facts(content: _Content) -> Facts:
-    # The .ort format is optimised already, so it may hold anything but will get no more fusions.
-    if content[4:8] == b"ORTM":
-        return Facts(imports_armnorm=True, imports_microsoft=True, has_skip_nodes=True)
-    model = slice(0, len(content))
-    domains = {content[name] for name in _find(content, model, _IMPORTED_DOMAINS)}
-    imports_microsoft = b"com.microsoft" in domains
-    op_types = (op for path in (_NODES, _FUNCTION_NODES) for op in _op_types(content, model, path))
-    types = (each for path in (_INPUT_TYPES, _WEIGHT_TYPES) for each in _find(content, model, path))
-    return Facts(
-        imports_armnorm=b"armnorm" in domains,
-        imports_microsoft=imports_microsoft,
-        has_skip_nodes=imports_microsoft and not _SKIP_NODES.isdisjoint(op_types),
-        has_float16=any(content[each.start] == _FLOAT16 for each in types),
-    )
+def _read_graph(content: _Content, graph: slice, facts: Facts) -> None:
+    for number, value in _fields(content, graph):
+        if number == _GRAPH_NODE:
+            _read_node(content, value, facts)
+        elif number in (_WEIGHT, _INPUT):
+            path = _TENSOR_TYPE if number == _WEIGHT else _VALUE_TYPE
+            facts.has_float16 |= _first(content, value, path) == _FLOAT16
 
 
-def peek(model: object) -> Facts:
-    """A path or bytes. What is no model has no facts, and ONNX Runtime will say what is wrong."""
+def _read_node(content: _Content, node: slice, facts: Facts) -> None:
+    op_type = ""
+    for number, value in _fields(content, node):
+        if number == _OP_TYPE:
+            facts.op_types.add(op_type := content[value].decode())
+        elif number == _DOMAIN:
+            facts.is_rewritten |= content[value].decode() == OWN
+        elif number == _ATTRIBUTE:
+            for kind, part in _fields(content, value):
+                if kind == _INTEGER and op_type == "Cast":
+                    facts.has_float16 |= content[part] == _FLOAT16
+                elif kind == _TENSOR:
+                    facts.has_float16 |= _first(content, part, _TENSOR_TYPE) == _FLOAT16
+                elif kind == _BODY:
+                    _read_graph(content, part, facts)
+                elif kind > _BODY:  # a list, which in a forest of trees has millions of fields
+                    break
+
+
+def _read_model(content: _Content) -> Facts:
+    if content[4:8] == b"ORTM":  # ONNX Runtime's own format, which holds its names as plain text
+        found = {name for name in (*_NORMS, *_SKIP_NORMS, OWN) if content.find(name.encode()) >= 0}
+        return Facts({ONNX, MICROSOFT}, found - {OWN}, is_rewritten=OWN in found)
+    facts = Facts()
+    for number, value in _fields(content, slice(0, len(content))):
+        if number == _GRAPH:
+            _read_graph(content, value, facts)
+        elif number == _IMPORT:
+            domain = _first(content, value, _IMPORTED_DOMAIN).decode()
+            facts.imports.add(ONNX if domain == "ai.onnx" else domain)
+        elif number == _FUNCTION:
+            for kind, part in _fields(content, value):
+                if kind == _FUNCTION_NODE:
+                    _read_node(content, part, facts)
+    return facts
+
+
+def peek(model: str | bytes) -> Facts:
+    """The facts of a file or of bytes. What is no model has none, and ONNX Runtime will say why."""
     with suppress(OSError, ValueError, LookupError, RecursionError):
         if isinstance(model, bytes):
-            return _facts(model)
-        if isinstance(model, str | os.PathLike) and os.path.isfile(model):
+            return _read_model(model)
+        if os.path.isfile(model):
             with (
                 open(model, "rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
             ):
-                return _facts(content)
+                return _read_model(content)
     return Facts()

@@ -1,161 +1,159 @@
-"""Opening an InferenceSession with the library registered, and knowing what it then serves."""
+"""Loading a session's model with as many norms served as is safe, and knowing what is served.
+
+A library that overrides built-in operators changes how every model loads, and cannot be taken out
+of options again. So the overrides go only into a copy of the caller's options. If anything speaks
+against them, the model loads with the caller's own options, as it would without armnorm.
+"""
 
 import copy
 import logging
-import os
-import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from armnorm._onnxruntime import probes
-from armnorm._onnxruntime.library import (
-    NODES,
-    entry,
-    is_registered,
-    nodes_created,
-    with_operators,
-)
-from armnorm._onnxruntime.peek import peek
+from armnorm._onnxruntime.library import MICROSOFT, OWN, nodes_created, register
+from armnorm._onnxruntime.options import copy_of, entry, is_registered
+from armnorm._onnxruntime.peek import Facts, peek
 
 _log = logging.getLogger("armnorm")
-_SKIP_FUSION = "SkipLayerNormFusion"
-# These run the norms themselves, and gain from the fusion that registering the library disables.
+# These providers run the norms themselves, and gain from the fusion that serving turns off.
 _GPUS = {f"{name}ExecutionProvider" for name in ("CUDA", "ROCM", "Dml", "WebGpu")}
+_FLOAT16 = "The norms of a model with float16 are left to ONNX Runtime, which may widen them."
+_FAILED = "Serving the standard norms failed: "
+_REWRITE = (
+    "The model seems to spell out norms in small nodes, which `python -m armnorm rewrite` can "
+    "replace."
+)
+
+# Loads the model into the session, given the options and the optimizers to disable.
+_Load = Callable[[Any, set[str]], None]
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     """What a session keeps in its attribute `_armnorm`."""
 
     counts: Counter[str]
-    counted_for: Any  # get_session_options(), which is another object after set_providers
-    given: Any = None  # the caller's options, which may own weights that a copy of them points to
+    notes: list[str]  # sentences that say why norms are not served
 
 
-class _Thread(threading.local):
-    is_opening = False  # sessions that are made meanwhile are armnorm's own, and are left alone
-
-
-this_thread = _Thread()
-
-
-def _copy_of(options: Any) -> Any:
-    """Options without their libraries. Only a session can copy them, but it need not be started."""
-    from onnxruntime.capi.onnxruntime_pybind11_state import InferenceSession
-
-    if options is None:
-        return None
-    if hasattr(options, "has_providers") and options.has_providers():
-        raise ValueError("a copy of the options would lose their providers")
-    session = InferenceSession(options, probes.add_and_norm(), False, False)
-    if options.enable_profiling:
-        os.remove(session.end_profiling())
-    return session.session_options
-
-
-def _runs_on_gpu(providers: Sequence[Any] | None) -> bool:
+def _why_not_override(facts: Facts, options: Any, providers: Sequence[Any] | None) -> str | None:
     from onnxruntime import get_available_providers
 
     names = [each[0] if isinstance(each, tuple) else each for each in providers or ()]
-    return any(name in names for name in _GPUS.intersection(get_available_providers()))
+    if any(name in names for name in _GPUS.intersection(get_available_providers())):
+        return "A GPU's provider runs the standard norms."
+    if entry(options, "armnorm.nodes") == "own":
+        return "The options set armnorm.nodes to own."
+    return _FLOAT16 if facts.has_float16 else None
 
 
-def _disabled_optimizers(options: Any, given: set[str], keeps_fusion: bool) -> set[str]:
-    """The argument of this name replaces the options' own list, unless it is empty."""
-    if not keeps_fusion:
-        return given and given | {_SKIP_FUSION}
-    listed = entry(options, "optimization.disable_specified_optimizers").split(";")
-    return given or {"", *listed} - {_SKIP_FUSION}
-
-
-def _serve(
-    start: Callable[[Any, set[str]], None],
-    model: Any,
-    given: Any,
-    providers: Sequence[Any] | None,
-    disabled: set[str],
-) -> str | None:
-    """Start the session with as much served as can be. Returns a cause for a warning, if any."""
-    facts, chosen = peek(model), "" if given is None else entry(given, NODES)
-    cause = probes.why_not_overridden()
-    if cause or chosen == "own" or _runs_on_gpu(providers):
-        start(with_operators(given, "own") if facts.imports_armnorm else given, disabled)
-        return cause
-
-    # "all" would break the next model that these options open, so it is for a copy alone.
-    options = with_operators(given, "standard")
-    keeps_fusion = facts.has_float16 and probes.fuses_float16_sums()
-    changed = _disabled_optimizers(options, disabled, keeps_fusion)
-    if facts.has_skip_nodes or (keeps_fusion and facts.imports_microsoft):
-        with suppress(Exception):  # the model may need a library that the copy has lost
-            start(with_operators(_copy_of(given), "all"), changed)
-            return None
+def _override(load: _Load, facts: Facts, given: Any, disabled: set[str]) -> str | None:
+    """Load the model with its standard norms served, or return why that cannot be done."""
+    options, domains = copy_of(given), facts.domains_to_override
+    if options is None:
+        return "The options hold providers, or a library for ONNX Runtime's built-in domains."
+    if MICROSOFT not in domains:
+        # This fusion would turn a norm into a node of com.microsoft. The argument replaces the
+        # options' own list, and unlike that list it does not reach get_session_options().
+        listed = entry(options, "optimization.disable_specified_optimizers").split(";")
+        disabled = {"SkipLayerNormFusion", *(disabled or filter(None, listed))}
     try:
-        start(options, changed)
+        register(options, domains | {OWN} if facts.is_rewritten else domains)
+        load(options, disabled)
     except Exception as error:  # ONNX Runtime's errors have no base class of their own
-        with suppress(Exception):
-            start(with_operators(_copy_of(given), "own"), disabled)
-            return str(error)
-        raise
+        if "armnorm: float16" in str(error):
+            return _FLOAT16
+        if "is not a registered function/op" in str(error):
+            return "The model needs another library's operators."
+        return f"{_FAILED}{error}"
     return None
 
 
-def open_session(
-    initialize: Callable[..., None],
+def open_model(
+    create: Callable[..., None],
     session: Any,
-    path_or_bytes: Any,
-    sess_options: Any = None,
-    providers: Sequence[Any] | None = None,
-    provider_options: Sequence[Any] | None = None,
-    **kwargs: Any,
+    providers: Sequence[Any] | None,
+    provider_options: Sequence[Any] | None,
+    disabled_optimizers: Iterable[str] | None = None,
 ) -> None:
-    """Call InferenceSession.__init__, which is `initialize`, on a new session."""
-    disabled = set(kwargs.pop("disabled_optimizers", None) or ())
+    """Stand in for `create`, which is InferenceSession._create_inference_session."""
+    from onnxruntime import SessionOptions
 
-    def start(options: Any, disabled: set[str]) -> None:
-        arguments = session, path_or_bytes, options, providers, provider_options
-        call = partial(initialize, *arguments, disabled_optimizers=disabled, **kwargs)
-        if options is None or not is_registered(options):
-            call()
-            return
-        counts = _count(call)
-        session._armnorm = _Record(counts, session.get_session_options(), sess_options)
+    given, disabled = session._sess_options, set(disabled_optimizers or ())
+    options, facts = given or SessionOptions(), peek(session._model_path or session._model_bytes)
+    if not isinstance(options, SessionOptions):
+        create(session, providers, provider_options, disabled)  # it will say what is wrong
+        return
 
-    this_thread.is_opening = True
+    def load(options: Any, disabled: set[str]) -> None:
+        session._sess_options = options
+        try:
+            counts = _count(partial(create, session, providers, provider_options, disabled))
+        except BaseException:
+            session._sess_options = given
+            raise
+        session._armnorm = Record(counts, [])
+
+    if facts.is_rewritten:
+        register(options, {OWN})
+    reason = None
+    if facts.domains_to_override:
+        reason = _why_not_override(facts, options, providers)
+        reason = reason or _override(load, facts, options, disabled)
+    if reason or not facts.domains_to_override:
+        _load_as_given(load, options, disabled)
+    _report(session, facts, reason)
+
+
+def _load_as_given(load: _Load, options: Any, disabled: set[str]) -> None:
     try:
-        cause = _serve(start, path_or_bytes, sess_options, providers, disabled)
-    finally:
-        this_thread.is_opening = False
-    if cause:
-        message = f"armnorm left the model's standard nodes to ONNX Runtime: {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-    name = "a model in memory" if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-    nodes = ", ".join(f"{count} {op_type}" for op_type, count in served(session).items())
-    _log.info("armnorm serves %s in %s", nodes or "no nodes", name)
+        load(options, disabled)
+    except Exception as error:
+        if "Domain already set" not in str(error) or not is_registered(options):
+            raise
+        raise type(error)(
+            f"{error}. armnorm's library was registered by hand beside another library in the same "
+            "domain. Set the options' entry armnorm.nodes to own before you register it."
+        ) from error
 
 
-def _count(start: Callable[[], None]) -> Counter[str]:
+def _report(session: Any, facts: Facts, reason: str | None) -> None:
+    """Note and log what the session serves, and why its standard norms are not among that."""
+    counts, notes = session._armnorm
+    # Options in which the caller has registered the library by hand serve them all the same.
+    if reason and not any(op_type.endswith("Normalization") for op_type in counts):
+        notes.append(reason)
+        if reason.startswith(_FAILED):  # the frames above are the wrapper's and the constructor's
+            warnings.warn(f"armnorm left the model as it is. {reason}", RuntimeWarning, 5)
+    if not counts and facts.seems_to_spell_out_norms:
+        notes.append(_REWRITE)
+    nodes = ", ".join(f"{count} {op_type}" for op_type, count in counts.items()) or "no nodes"
+    line = f"armnorm serves {nodes} in {session._model_path or 'a model in memory'}"
+    _log.info("%s", f"{line}. {' '.join(notes)}" if notes else line)
+
+
+def _count(load: Callable[[], None]) -> Counter[str]:
     before = nodes_created()
-    start()
+    load()
     return nodes_created() - before
 
 
 def served(session: Any) -> dict[str, int]:
-    """How many nodes of each operator armnorm runs in this session. If `session` or `patch` did
-    not open it, or its providers have been set since, counting loads the model once more.
+    """Count the nodes that armnorm runs in a session.
+
+    `session` is any InferenceSession. The result maps the name of each operator to its number of
+    nodes, and is empty if armnorm runs none. If the library was registered by hand, counting loads
+    the model once more.
 
     >>> served(session("model.onnx"))
     {'LayerNormalization': 1}
     """
-    options, record = session.get_session_options(), getattr(session, "_armnorm", None)
-    if not is_registered(options):
+    if record := getattr(session, "_armnorm", None):
+        return dict(record.counts)
+    if not is_registered(session.get_session_options()):
         return {}
-    if record is None or record.counted_for is not options:
-        # Nodes can be counted only as they are created, so a twin opens the model again.
-        twin, providers = copy.copy(session), list(session.get_provider_options().items())
-        counts = _count(lambda: twin.set_providers(providers))
-        record = session._armnorm = _Record(counts, options, record and record.given)
-    return dict(record.counts)
+    # Nodes can be counted only as they are created, so a twin opens the model again.
+    twin, providers = copy.copy(session), list(session.get_provider_options().items())
+    return dict(_count(lambda: twin.set_providers(providers)))

@@ -54,6 +54,7 @@ typedef union {
          int64_t *, size_t *count);
     SLOT(230, ort_status, KernelInfo_GetInputCount, const ort_node *, size_t *);
     SLOT(231, ort_status, KernelInfo_GetOutputCount, const ort_node *, size_t *);
+    SLOT(234, ort_status, KernelInfo_GetInputTypeInfo, const ort_node *, size_t, ort_type **);
     SLOT(235, ort_status, KernelInfo_GetOutputTypeInfo, const ort_node *, size_t, ort_type **);
     SLOT(238, ort_status, GetSessionConfigEntry, const ort_options *, const char *, char *,
          size_t *size);

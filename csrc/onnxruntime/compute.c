@@ -80,9 +80,12 @@ static ort_status fit_parameter(struct run *run, unsigned role) {
     struct shape *sum = &run->tensors[TOTAL].shape, *shape = &run->tensors[role].shape;
     if (!run->tensors[role].data) return NULL;
 
+    /* ONNX's group norm flattens its parameters, whatever their shape. */
+    if (is_by_channel(node) && node->signature->domain == ONNX_DOMAIN)
+        *shape = (struct shape){1, {(int64_t)element_count(shape)}};
     if (is_by_channel(node) && shape->rank == 1) {
         int64_t length = shape->sizes[0], channels = size_at(sum, run->channels);
-        if (length != channels && (!node->groups || length != node->groups))
+        if (length != 1 && length != channels && (!node->groups || length != node->groups))
             return armnorm_refuse(node, "%s has %" PRId64 " values, but X has %" PRId64 " channels",
                                   INPUT_NAMES[role], length, channels);
         while (shape->rank <= run->channels) shape->sizes[shape->rank++] = 1;

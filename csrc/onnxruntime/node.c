@@ -166,19 +166,37 @@ static ort_status read_constants(struct node *node, const ort_node *source) {
     return NULL;
 }
 
-static ort_status read_output_types(struct node *node, const ort_node *source) {
+/* Reads the types of the inputs or of the outputs. A tensor that the node omits has none. */
+static ort_status read_types(struct node *node, const ort_node *source, bool of_inputs) {
     const ort_api *api = node->api;
-    for (size_t i = 0; i < node->outputs; i++) {
+    for (size_t i = 0; i < (of_inputs ? node->inputs : node->outputs); i++) {
+        unsigned role = of_inputs ? node->signature->inputs[i] : node->signature->outputs[i];
         ort_type *type;
         const ort_layout *layout;
-        if (!succeeded(api, api->KernelInfo_GetOutputTypeInfo(source, i, &type)))
-            continue; /* an omitted output has no type */
+        if (!succeeded(api, of_inputs ? api->KernelInfo_GetInputTypeInfo(source, i, &type)
+                                      : api->KernelInfo_GetOutputTypeInfo(source, i, &type)))
+            continue;
+        const char *name = of_inputs ? INPUT_NAMES[role] : "an output";
         ort_status status = api->CastTypeInfoToTensorInfo(type, &layout);
-        int *result = &node->known[node->signature->outputs[i]].type;
-        if (!status) status = read_type(node, layout, "an output", result);
+        if (!status) status = read_type(node, layout, name, &node->known[role].type);
         api->ReleaseTypeInfo(type);
         if (status) return status;
     }
+    return NULL;
+}
+
+/* Where ONNX Runtime has no float16 kernels, it runs a whole chain of nodes in float32. A kernel
+ * that took the norm in float16 would cut that chain, and a sum such as 40000 + 40000 would reach
+ * it as Inf. Which chains are widened differs by release and by core. */
+static ort_status refuse_float16(const struct node *node) {
+    for (unsigned role = X; role < TENSORS; role++)
+        if (node->signature->domain != OWN_DOMAIN && node->known[role].type == ARMNORM_FLOAT16)
+            return armnorm_refuse(
+                node,
+                "float16 nodes of %s are not served, as they could overflow where ONNX Runtime's "
+                "do not. Set the options' entry armnorm.nodes to own before you register the "
+                "library",
+                node->signature->name);
     return NULL;
 }
 
@@ -191,8 +209,10 @@ ort_status armnorm_create_node(const struct signature *signature, const ort_api 
     if (node.inputs > role_count(signature->inputs) ||
         node.outputs > role_count(signature->outputs))
         return armnorm_refuse(&node, "%s has an unknown input or output", signature->name);
+    ORT_TRY(read_types(&node, source, true));
+    ORT_TRY(read_types(&node, source, false));
+    ORT_TRY(refuse_float16(&node));
     ORT_TRY(read_constants(&node, source));
-    ORT_TRY(read_output_types(&node, source));
     if (!(*result = malloc(sizeof node))) return api->CreateStatus(ORT_FAIL, "armnorm: no memory");
     memcpy(*result, &node, sizeof node);
     return NULL;

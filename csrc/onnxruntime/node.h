@@ -66,6 +66,10 @@ static const char *const INPUT_NAMES[TENSORS] = {[X] = "X",
 /* A domain with its operators in it. It is never released, as it must outlive every session. */
 ort_status armnorm_create_domain(const ort_api *, enum domain, ort_domain **);
 
+/* Chooses the domains that this thread registers from now on, with one bit for each. With 0, the
+ * options' entry armnorm.nodes chooses. */
+void armnorm_choose_domains(unsigned domains);
+
 /* How many nodes of each operator this thread has created so far, as "LayerNorm=2 RMSNorm=0 ". */
 void armnorm_count_nodes(char *text, size_t size);
 

@@ -119,7 +119,9 @@ static const ort_operator METHODS = {
     .GetEndVersion = last_version,
 };
 
-/* armnorm's own operators have a kernel for each type of X.
+/* armnorm's own operators have a kernel for float32. Their float16 entry only adds that type to the
+ * schema, as it is for a version that no model has. ONNX Runtime then casts a float16 node's
+ * tensors to float32, and drops the casts between that node and others that it has widened.
  *
  * A kernel with a built-in operator's name overrides that operator's. ONNX Runtime also makes a
  * schema of the first entry under each name, which would hide the real one, and with it the shape
@@ -128,7 +130,8 @@ static void describe(const struct signature *signature, struct overload pair[2])
     int version = signature->version;
     if (signature->domain == OWN_DOMAIN) {
         pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, version, version};
-        pair[1] = (struct overload){METHODS, signature, ORT_FLOAT16, version, version};
+        pair[1] =
+            (struct overload){METHODS, signature, ORT_FLOAT16, UNUSED_VERSION, UNUSED_VERSION};
     } else {
         pair[0] =
             (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};

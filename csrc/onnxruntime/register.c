@@ -1,11 +1,7 @@
 /* What registering the library does to a session's options.
  *
- * The options' entries are the only way to pass anything in or out, in every language:
- *
- *     armnorm.nodes    "own", "standard" (the default) or "all": see docs/onnxruntime.md
- *     armnorm.report   if present, nothing is registered, and armnorm.created receives the counts
- *                      of armnorm_count_nodes
- */
+ * A program that registers it by hand chooses the nodes with the options' entry armnorm.nodes,
+ * which docs/onnxruntime.md describes. armnorm's Python package chooses them for each model. */
 #include "onnxruntime/node.h"
 
 enum { MAX_ENTRY = 8192 + 1 }; /* ONNX Runtime's limit on a value */
@@ -29,9 +25,16 @@ static ort_status shared_domain(const ort_api *api, enum domain domain, ort_doma
     return NULL;
 }
 
-/* Options that hold a domain twice are refused, so they get a mark. It is their address, since a
- * session's copy of them keeps the entries and loses the domains. Such a copy gets a further mark,
- * because overwriting an entry is logged as a warning. */
+static ort_status add_domain(const ort_api *api, ort_options *options, enum domain domain) {
+    ort_domain *operators;
+    ORT_TRY(shared_domain(api, domain, &operators));
+    return api->AddCustomOpDomain(options, operators);
+}
+
+/* ONNX Runtime refuses options that hold a domain twice, so an entry marks the options that have
+ * it. A session's copy of the options keeps their entries but loses their domains. The mark is
+ * therefore the options' address, which a copy does not share. A copy gets its mark under a new
+ * key, because ONNX Runtime logs a warning when an entry is overwritten. */
 static ort_status add_domain_once(const ort_api *api, ort_options *options, enum domain domain) {
     char key[64], address[32], last_mark[MAX_ENTRY] = "";
     unsigned marks = 0;
@@ -40,9 +43,7 @@ static ort_status add_domain_once(const ort_api *api, ort_options *options, enum
     snprintf(address, sizeof address, "%p", (void *)options);
     if (strcmp(last_mark, address) == 0) return NULL;
 
-    ort_domain *operators;
-    ORT_TRY(shared_domain(api, domain, &operators));
-    ORT_TRY(api->AddCustomOpDomain(options, operators));
+    ORT_TRY(add_domain(api, options, domain));
     return api->AddSessionConfigEntry(options, key, address);
 }
 
@@ -57,17 +58,8 @@ static ort_status disable_skip_fusion(const ort_api *api, ort_options *options) 
     return api->AddSessionConfigEntry(options, KEY, list);
 }
 
-/* ONNX Runtime looks this name up in a library that it is asked to register. */
-ARMNORM_API ort_status RegisterCustomOps(ort_options *options, const ort_api_base *base) {
-    const ort_api *api = base->GetApi(ORT_VERSION);
-    if (!api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "armnorm needs a newer ONNX Runtime");
-
+static ort_status register_by_hand(const ort_api *api, ort_options *options) {
     char text[MAX_ENTRY] = "standard";
-    if (read_entry(api, options, "armnorm.report", text)) {
-        armnorm_count_nodes(text, sizeof text);
-        return api->AddSessionConfigEntry(options, "armnorm.created", text);
-    }
-
     read_entry(api, options, "armnorm.nodes", text);
     bool is_own = strcmp(text, "own") == 0, is_all = strcmp(text, "all") == 0;
     if (!is_own && !is_all && strcmp(text, "standard") != 0)
@@ -81,4 +73,21 @@ ARMNORM_API ort_status RegisterCustomOps(ort_options *options, const ort_api_bas
      * version 1000 of it, and fails at its first fusion. So it must be asked for. */
     return is_all ? add_domain_once(api, options, MICROSOFT_DOMAIN)
                   : disable_skip_fusion(api, options);
+}
+
+static _Thread_local unsigned chosen_domains;
+
+void armnorm_choose_domains(unsigned domains) { chosen_domains = domains; }
+
+/* ONNX Runtime looks this name up in a library that it is asked to register. */
+ARMNORM_API ort_status RegisterCustomOps(ort_options *options, const ort_api_base *base) {
+    const ort_api *api = base->GetApi(ORT_VERSION);
+    if (!api) return base->GetApi(1)->CreateStatus(ORT_FAIL, "armnorm needs a newer ONNX Runtime");
+    if (!chosen_domains) return register_by_hand(api, options);
+    if (chosen_domains == 1u << OWN_DOMAIN) return add_domain_once(api, options, OWN_DOMAIN);
+
+    /* The package overrides built-in operators only in a new copy of the options. */
+    for (enum domain domain = 0; domain < DOMAINS; domain++)
+        if (chosen_domains >> domain & 1) ORT_TRY(add_domain(api, options, domain));
+    return NULL;
 }

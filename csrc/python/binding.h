@@ -24,3 +24,7 @@ const char *armnorm_why_no_neon(void);
 size_t armnorm_usable_cpus(void); /* by the pool, if this thread calls */
 size_t armnorm_get_threads(void);
 void armnorm_set_threads(size_t threads);
+
+/* For armnorm/_onnxruntime/library.py. csrc/onnxruntime/node.h describes them. */
+void armnorm_choose_domains(unsigned domains);
+void armnorm_count_nodes(char *text, size_t size);

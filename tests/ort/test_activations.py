@@ -62,12 +62,11 @@ SPELLINGS = {
 }
 
 
-def model_of(body, norm="n = LayerNormalization(x, w, b)", outputs="y", dtype="f4", **constants):
-    element = {"f4": "float", "f2": "float16"}[dtype]
-    numbers = {name: np.array(n, dtype) for name, n in NUMBERS.items() if name in body}
-    inputs = f"{element}[N,8,8] x, {element}[N,8,8] r"
+def model_of(body, norm="n = LayerNormalization(x, w, b)", outputs="y", **constants):
+    numbers = {name: np.float32(n) for name, n in NUMBERS.items() if name in body}
+    inputs = "float[N,8,8] x, float[N,8,8] r"
     constants = numbers | {"w": (8,), "b": (8,)} | constants
-    return build(inputs, f"{norm} {body}", outputs, opset=21, dtype=dtype, **constants)
+    return build(inputs, f"{norm} {body}", outputs, opset=21, **constants)
 
 
 def check(model):
@@ -82,10 +81,9 @@ def check(model):
     return found
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f2"])
 @pytest.mark.parametrize(("name", "body"), [(n, b) for n in SPELLINGS for b in SPELLINGS[n]])
-def test_spellings(name, body, dtype):
-    assert check(model_of(body, dtype=dtype)) == [name]
+def test_spellings(name, body):
+    assert check(model_of(body)) == [name]
     assert operators("out.onnx") == ["armnorm.LayerNormAct"]
 
 
@@ -120,10 +118,6 @@ NORMS = {
     ),
     "with statistics": (
         model_of(SILU, "n, m, i = LayerNormalization(x, w, b)", "y, m, i"),
-        "LayerNormAct",
-    ),
-    "widened": (
-        model_of("f = Cast<to=1>(n) g = Sigmoid(f) h = Mul(f, g) y = Cast<to=10>(h)", dtype="f2"),
         "LayerNormAct",
     ),
 }

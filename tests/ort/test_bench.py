@@ -47,7 +47,7 @@ def test_the_three_ways_side_by_side(bench):
 
 
 def test_a_board_that_cannot_rewrite(bench, monkeypatch):
-    monkeypatch.setitem(sys.modules, "armnorm._onnxruntime.rewrite", None)
+    monkeypatch.setitem(sys.modules, "armnorm._rewrite.rewrite", None)
     found = bench("model.onnx", "--json")
     assert list(found["ways"]) == ["stock", "armnorm"]
     assert "needs onnx-ir" in found["notes"][0]

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from armnorm.onnxruntime import library_path, served
@@ -35,6 +36,10 @@ def test_onnxs_50_node_tests():
             node.op_type = "SimplifiedLayerNormalization"  # its name before ONNX had it
             if not any(attribute.name == "axis" for attribute in node.attribute):
                 node.attribute.append(onnx.helper.make_attribute("axis", -1))
+        if model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+            with pytest.raises(errors.RuntimeException, match="float16"):
+                ort.InferenceSession(model.SerializeToString(), registered)
+            continue
         session = ort.InferenceSession(model.SerializeToString(), registered)
         assert served(session) == {node.op_type: 1}, name
         for data in data_sets:

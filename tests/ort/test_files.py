@@ -186,6 +186,63 @@ def test_external_data_behind_links(model):
     assert_runs_like("out.onnx", model)
 
 
+@pytest.mark.parametrize("link", ["weights.bin", "inner"])
+@pytest.mark.parametrize("given_as", ["path", "bytes"])
+def test_a_link_out_of_the_models_folder_is_refused(model, link, given_as, monkeypatch):
+    os.makedirs("elsewhere/inner")
+    location = "inner/weights.bin" if link == "inner" else link
+    save_outside(model, "elsewhere/in.onnx", location=location)
+    os.mkdir("source")
+    os.rename("elsewhere/in.onnx", "source/in.onnx")
+    os.symlink(f"../elsewhere/{link}", f"source/{link}")
+    monkeypatch.chdir("source")
+    with pytest.raises(ValueError, match=r"weights\.bin links outside its folder"):
+        rewrite("in.onnx" if given_as == "path" else Path("in.onnx").read_bytes(), "out.onnx")
+    assert sorted(os.listdir()) == sorted(["in.onnx", link])
+
+
+def test_an_output_keeps_its_mode_and_passes_it_to_its_data(model):
+    save_outside(model, "source/in.onnx")
+    Path("out.onnx").touch(0o600)
+    for _ in range(2):
+        rewrite("source/in.onnx", "out.onnx")
+        assert [os.stat(name).st_mode & 0o777 for name in ("out.onnx", "out.onnx.data")] == [
+            0o600
+        ] * 2
+
+
+def test_large_and_small_models_in_turn_under_one_name(model):
+    save_outside(model, "source/in.onnx")
+    for given in ["source/in.onnx", model, "source/in.onnx"]:
+        rewrite(given, "out.onnx")
+        assert os.path.exists("out.onnx.data") == (given is not model)
+        assert_runs_like("out.onnx", model)
+    shutil.copy("out.onnx", "out.onnx.old")
+    rewrite(model, "out.onnx")
+    assert_runs_like("out.onnx.old", model)
+
+
+@pytest.mark.parametrize(
+    ("body", "versions"),
+    [
+        ("y = Neg(x)", []),
+        ("y = LpNormalization(x)", [1]),
+        ("n = LayerNormalization(x, w) y = Relu(n)", [2]),
+        ("y = armnorm.RMSNorm<axis=1,epsilon=0.0>(x)", [1]),
+        (
+            'h = armnorm.RMSNormAct<axis=1,epsilon=0.0,activation="relu">(x) y = Neg(h)',
+            [2],
+        ),
+    ],
+)
+def test_the_version_that_onnx_runtime_saves_is_not_kept(body, versions):
+    model = build("float[N,8] x", body, w=(8,))
+    del model.opset_import[1:]
+    model.opset_import.add(domain="armnorm", version=1000)
+    rewrite(model, "out.onnx")
+    assert [each.version for each in onnx.load("out.onnx").opset_import[1:]] == versions
+
+
 def test_tied_weights_are_written_once():
     model = build(
         "float[N,300] x",

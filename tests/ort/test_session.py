@@ -11,7 +11,7 @@ import onnxruntime as ort
 import pytest
 from onnxruntime import InferenceSession
 
-from armnorm._onnxruntime import probes, sessions
+from armnorm._onnxruntime import sessions
 from armnorm._onnxruntime.peek import Facts, peek
 from armnorm.onnxruntime import library_path, patch, served, session, unpatch
 
@@ -158,23 +158,17 @@ def test_skip_nodes_are_served_and_the_options_still_open_other_models(start, ca
         skipping = start(SKIP_BYTES, given)
         assert_serves(skipping, ONE_SKIP)
         assert_serves(start(BYTES, given))
-        assert_serves(InferenceSession(BYTES, given))
+        assert_serves(InferenceSession(BYTES, given), {})
     assert capfd.readouterr() == ("", "")
     skipping.set_providers([CPU])
     assert_serves(skipping, ONE_SKIP)
     assert_serves(start(BYTES, skipping.get_session_options()))
 
 
-def test_a_model_that_needs_the_callers_library_keeps_it(start, monkeypatch):
-    """No second library is at hand, so a copy of the options is made to fail as it then would."""
-
-    def copy_of(given):
-        copy = options()
-        copy.add_session_config_entry("session.load_model_format", "ORT")
-        return copy
-
-    monkeypatch.setattr(sessions, "_copy_of", copy_of)
-    assert_serves(start(SKIP_BYTES, options()), {}, stock(SKIP_MODEL))
+def test_the_options_keep_the_operators_of_a_rewritten_file(start):
+    given, path = options(), ROOT / "tests/stored/rewritten.onnx"
+    assert served(start(path, given)) == served(InferenceSession(path, given)) != {}
+    assert_serves(start(BYTES, given))
 
 
 @pytest.mark.parametrize(
@@ -233,29 +227,14 @@ def test_patching_is_safe_to_repeat_and_reaches_subclasses():
         def __init__(self, model):
             super().__init__(model, providers=[CPU])
 
-    original = InferenceSession.__init__
     unpatch()
     patch()
     patch()
     ours = Own(BYTES)
     unpatch()
     unpatch()
-    assert InferenceSession.__init__ is original
     assert_serves(ours)
     assert_serves(Own(BYTES), {})
-
-
-def test_unpatching_keeps_a_wrapper_that_came_later(monkeypatch):
-    def wrapper(self, *arguments):
-        calls.append(self)
-        inner(self, *arguments)
-
-    monkeypatch.setattr(InferenceSession, "__init__", InferenceSession.__init__)
-    patch()
-    calls, inner, InferenceSession.__init__ = [], InferenceSession.__init__, wrapper
-    unpatch()
-    assert [InferenceSession(BYTES)] == calls
-    assert served(calls[0]) == {}
 
 
 def test_session_can_stand_in_for_the_class(monkeypatch):
@@ -276,24 +255,26 @@ def test_each_session_logs_one_line(start, caplog):
     ]
 
 
-@pytest.mark.parametrize("cause", ["ignores armnorm's kernels", "may not be overridden"])
-def test_a_runtime_that_defeats_the_override_runs_the_model_as_stock(start, cause, monkeypatch):
+def test_the_log_points_to_rewrite_if_norms_are_spelled_out(start, caplog):
+    """This is Llama's norm from torch's default exporter, which ONNX Runtime does not fuse."""
+    body = """q = Pow(x, two) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) s = Sqrt(e)
+        i = Reciprocal(s) z = Mul(x, i) y = Mul(w, z)"""
+    with caplog.at_level(logging.INFO, "armnorm"):
+        start(build("float[N,8] x", body, w=(8,)).SerializeToString())
+    (line,) = caplog.messages
+    assert line.startswith("armnorm serves no nodes")
+    assert "python -m armnorm rewrite" in line
+
+
+def test_a_runtime_that_forbids_the_override_runs_the_model_as_stock(start, monkeypatch):
     def register(self, path):
-        if cause == "may not be overridden":
-            raise RuntimeError(cause)
+        raise RuntimeError("may not be overridden")
 
     monkeypatch.setattr(ort.SessionOptions, "register_custom_ops_library", register)
-    monkeypatch.setattr(probes, "why_not_overridden", probes.why_not_overridden.__wrapped__)
-    with pytest.warns(RuntimeWarning, match=cause) as caught:
+    with pytest.warns(RuntimeWarning, match="may not be overridden") as caught:
         assert_serves(start(BYTES, saving()), {})
     assert "SkipLayerNormalization" in operators()
-    assert [warning.filename for warning in caught] == [__file__]
-
-
-def test_a_rewritten_file_needs_no_override(start, monkeypatch):
-    monkeypatch.setattr(probes, "why_not_overridden", lambda: "it may not be")
-    with pytest.warns(RuntimeWarning, match="it may not be"):
-        assert "LayerNorm" in served(start(ROOT / "tests/stored/rewritten.onnx"))
+    assert start is session or [warning.filename for warning in caught] == [__file__]
 
 
 def test_a_node_that_only_stock_takes_runs_as_stock(start):
@@ -332,10 +313,23 @@ def test_peeking_into_subgraphs_functions_and_damaged_files():
     )
     nested = build("bool c, float[4] x", f"y = If<{branches}>(c)").SerializeToString()
     called = build("float[4] x", "y = local.F(x)", functions=function).SerializeToString()
-    assert peek(nested) == peek(called) == Facts(imports_microsoft=True, has_skip_nodes=True)
-    for inputs, dtype in ("float16[4] x", "f4"), ("float[4] x", "f2"):
-        narrow = build(inputs, "y = Neg(w)", dtype=dtype, w=(4,))
-        assert peek(narrow.SerializeToString()) == Facts(has_float16=True)
+    for model in nested, called:
+        assert peek(model).domains_to_override == {"com.microsoft"}
+        assert not peek(model).has_float16
     for i in range(len(nested)):
-        assert not peek(nested[:i] + b"\xff" + nested[i + 1 :]).imports_armnorm
-    assert peek(BYTES) == Facts()
+        assert not peek(nested[:i] + b"\xff" + nested[i + 1 :]).is_rewritten
+    assert peek(b"no model") == Facts()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        build("float16[4] x", "y = Neg(x)"),
+        build("float[4] x", "y = Neg(w)", dtype="f2", w=(4,)),
+        build("float[4] x", "y = Cast<to=10>(x)"),
+        build("float[4] x", "y = Constant<value=float16[1] {1}>()"),
+    ],
+    ids=["input", "weight", "cast", "constant"],
+)
+def test_peeking_for_float16(model):
+    assert peek(model.SerializeToString()).has_float16

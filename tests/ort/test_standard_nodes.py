@@ -8,12 +8,12 @@ import pytest
 from armnorm.onnxruntime import served, session
 
 from reference import assert_statistics, assert_within_bound
-from small_models import assert_same_results, build, options, stock, values
+from small_models import assert_same_results, build, feeds_for, options, rewritten, stock, values
 from support import assert_same_bits, run_script
 from traps import TRAPS
 
 EPS = float(np.float32(1e-5))
-TYPES = {"float32": 1, "float16": 10, "float64": 11, "bfloat16": 16}
+TYPES = {"float32": 1, "float64": 11, "bfloat16": 16}
 
 
 def model_of(node, outputs, opset, arrays):
@@ -37,7 +37,7 @@ def run(node, outputs="y", opset=17, opener=None, **arrays):
     return ours.run(None, feeds)
 
 
-@pytest.fixture(params=["float32", "float16", "float64", ml_dtypes.bfloat16])
+@pytest.fixture(params=["float32", "float64", ml_dtypes.bfloat16])
 def element(request):
     return np.dtype(request.param)
 
@@ -67,7 +67,7 @@ def test_rms_norm_and_its_statistic(element):
     np.testing.assert_allclose(inv_std, (mean_square + 0.5) ** -0.5, 1e-6)
 
 
-@pytest.mark.parametrize(("wide", "narrow"), [("f4", "f2"), ("f2", "f4")])
+@pytest.mark.parametrize(("wide", "narrow"), [("f4", "f8"), ("f8", "f4")])
 def test_the_result_has_the_scales_type(wide, narrow):
     x, w = values("x", (3, 21), wide), values("w", 21, narrow)
     (y,) = run("SimplifiedLayerNormalization(x, w)", x=x, w=w)
@@ -80,7 +80,7 @@ def test_a_rows_parameters_in_one_dimension():
     assert_within_bound(np.float32(y), "layer", x, w.reshape(3, 5), w.reshape(3, 5), (1, 2), EPS)
 
 
-@pytest.mark.parametrize("element", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("element", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("node", "kind", "axis"),
     [("", "l2", 2), ("<p=1>", "l1", 2), ("<axis=0>", "l2", 0), ("<axis=1,p=1>", "l1", 1)],
@@ -92,7 +92,7 @@ def test_lp_norm(element, node, kind, axis):
     assert_within_bound(y.astype(element), kind, x, axis=axis, eps=0)
 
 
-@pytest.mark.parametrize("element", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("element", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("node", "opset", "groups"),
     [("InstanceNormalization", 17, 6), ("GroupNormalization<num_groups=2>", 21, 2)],
@@ -104,7 +104,6 @@ def test_instance_and_group_norm(element, node, opset, groups):
     assert_within_bound(y, "layer", x, *(a.reshape(groups, -1, 1) for a in (w, b)), (2, 3), EPS)
 
 
-@pytest.mark.parametrize("element", ["float32", "float16"])
 @pytest.mark.parametrize("skip", [(2, 5, 21), (1, 5, 21), (5, 21)])
 @pytest.mark.parametrize(
     ("kind", "node"),
@@ -116,7 +115,8 @@ def test_instance_and_group_norm(element, node, opset, groups):
         ("rms", "SkipSimplifiedLayerNormalization(x, r, w, c)"),
     ],
 )
-def test_skip_nodes(element, skip, kind, node):
+def test_skip_nodes(skip, kind, node):
+    element = np.float32
     shapes = {"x": (2, 5, 21), "r": skip, "w": 21, "b": 21, "c": 21}
     arrays = {name: values(name, shape, element) for name, shape in shapes.items()}
     x, r, w, b, c = (np.float32(array) for array in arrays.values())
@@ -130,25 +130,15 @@ def test_skip_nodes(element, skip, kind, node):
     assert_same_results([y], run(node, opener=stock, **arrays), 1e-2)
 
 
-@pytest.mark.parametrize("imports_microsoft", [False, True])
-@pytest.mark.parametrize(
-    "body",
-    [
-        "s = Add(x, x) y = LayerNormalization(s, w)",
-        "y = com.microsoft.SkipLayerNormalization(x, x, w)",
-        'y = armnorm.LayerNorm<axis=-1,epsilon=0.0>(x, w, "", x)',
-    ],
-)
-def test_a_float16_sum_is_taken_in_float32(body, imports_microsoft):
-    """Where a core has no float16 arithmetic, stock rounds a plain Add's sum too."""
-    model = build("float16[1,1,2] x", body, "float16[1,1,2] y", w=np.ones(2, "f2"))
-    if imports_microsoft and "com.microsoft" not in body:
-        model.opset_import.add(domain="com.microsoft", version=1)
-    feeds = {"x": np.float16([[[40000, 0]]])}
-    wanted = stock(model).run(None, feeds)[0] if "Add" in body else [[[1, -1]]]
-    ours = session(model, options())
-    np.testing.assert_array_equal(ours.run(None, feeds)[0], wanted)
-    assert served(ours) or ("Add" in body and not imports_microsoft and np.isfinite(wanted).all())
+@pytest.mark.parametrize("shape", [(1, 4), (4, 1), (4, 1, 1), (1, 4, 1, 1), (2, 2), (1,), ()])
+def test_group_norm_flattens_its_parameters(shape):
+    """So does the function by which ONNX defines it, which is what stock runs."""
+    body = "y = GroupNormalization<num_groups=2>(x, w, b)"
+    model = build("float[1,4,4] x", body, opset=21, w=shape, b=shape)
+    ours, feeds = session(model, options()), feeds_for(model)
+    assert served(ours) == {"GroupNormalization": 1}
+    for each in ours, rewritten(model):
+        assert_same_results(each.run(None, feeds), stock(model).run(None, feeds))
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (2, 0, 4)])

@@ -4,8 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import Editor, attribute, is_norm, is_read, padded, rank, same_sizes
-from armnorm._onnxruntime.norm import Norm, Unfit
+from armnorm._rewrite.graph import Editor, attribute, is_norm, is_read, padded, rank, same_sizes
+from armnorm._rewrite.norm import Norm, Unfit
 
 
 def from_node(node: ir.Node, editor: Editor) -> Norm | None:
@@ -24,6 +24,8 @@ def from_node(node: ir.Node, editor: Editor) -> Norm | None:
         case "", "InstanceNormalization":
             return Norm("InstanceNorm", _channel_attributes(node), x, y, scale, bias)
         case "", "GroupNormalization":
+            if (rank(scale), rank(bias)) != (1, 1):  # ONNX flattens them, and armnorm broadcasts
+                raise Unfit("its scale or bias is not known to have one axis")
             groups = {"num_groups": attribute(node, "num_groups")}
             return Norm("GroupNorm", _channel_attributes(node) | groups, x, y, scale, bias)
         case "com.microsoft", "SkipLayerNormalization":

@@ -2,14 +2,15 @@
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import is_fixed, made_by, rank, standard_op
+from armnorm._rewrite.graph import is_fixed, made_by, rank, standard_op
 
 _READERS = ["Add", "MatMul", "MatMul", "MatMul"]  # the residual, query, key and value
 
 
 def wants_add(value: ir.Value, addend: ir.Value, opset: int) -> bool:
-    """ONNX Runtime folds a bias into the product before it, and any Add into a 2-D convolution.
-    It also finds the end of an attention by the residual's Add."""
+    """Whether ONNX Runtime has a use for the node value + addend. It folds a bias into the product
+    before it, and any Add into a 2-D convolution. It also finds the end of an attention by the
+    residual's Add."""
     op_type = "" if value.producer() is None else value.producer().op_type
     if op_type.endswith("Conv") and rank(value) in (None, 4):
         return True
@@ -19,7 +20,7 @@ def wants_add(value: ir.Value, addend: ir.Value, opset: int) -> bool:
 
 def starts_attention(value: ir.Value, opset: int) -> bool:
     """Whether BERT's attention follows as exporters wrote it before opset 13, with each bias after
-    its product. Only that is fused, and only after a standard norm, which the library serves."""
+    its product. ONNX Runtime fuses that attention only if a standard norm comes before it."""
     readers = sorted(op for op in map(standard_op, value.consumers()) if op != "Shape")
     if opset >= 13 or readers != _READERS:
         return False

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime import graph
-from armnorm._onnxruntime.graph import STATISTICS, Editor, rank, standard_op
-from armnorm._onnxruntime.norm import Norm, Unfit
-from armnorm._onnxruntime.terms import (
+from armnorm._rewrite import graph
+from armnorm._rewrite.graph import STATISTICS, Editor, rank, standard_op
+from armnorm._rewrite.norm import Norm, Unfit
+from armnorm._rewrite.terms import (
     QUANTISATION,
     Reduction,
     Term,
@@ -22,11 +22,12 @@ from armnorm._onnxruntime.terms import (
 
 
 class Mismatch(Unfit):
-    """The Mul of a norm's scale also looks like this, be it before the norm's last Mul or after."""
+    """One value is divided by the spread of another. This is the least telling reason, since the
+    Mul that applies a norm's scale can look like that too."""
 
 
 class _Divisor(NamedTuple):
-    """What that operator would divide x by."""
+    """The standard deviation, root mean square or norm by which an operator divides x."""
 
     op_type: str
     x: Term
@@ -93,7 +94,7 @@ def _divisor(term: Term) -> _Divisor | None:
 
 
 def _refuse_look_alike(divisor: Term, is_shifted: bool = False) -> None:
-    """A division by the root of a statistic is listed, even where it is no norm of ours."""
+    """A division by the root of a statistic is listed, even if armnorm has no such norm."""
     if not divisor.mentions(STATISTICS, 7):
         return
     if divisor.mentions(QUANTISATION, 2):

@@ -1,6 +1,5 @@
-"""From a model to the same model with our operators in it."""
+"""From a model to the same model with armnorm's operators in it."""
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -8,24 +7,43 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from armnorm._onnxruntime import external_data, files, shapes, view
-from armnorm._onnxruntime.library import session_class, with_operators
-from armnorm._onnxruntime.replace import replace_norms
-from armnorm._onnxruntime.report import Report
+from armnorm._onnxruntime.library import OWN, register, session_class
+from armnorm._onnxruntime.options import new_options
+from armnorm._rewrite import external_data, files, shapes, view
+from armnorm._rewrite.protos import graphs
+from armnorm._rewrite.replace import replace_norms
+from armnorm._rewrite.report import Report
 
 
 def _save_and_load(model: onnx.ModelProto, path: Path) -> None:
-    """An error now is better than one on the board. Nothing of the session is kept."""
+    """Write the model, and check that it loads: an error now is better than one on the board."""
     path.write_bytes(model.SerializeToString())
-    options = with_operators(None, "own")
+    options = new_options()
+    register(options, {OWN})
+    options.add_session_config_entry("armnorm.nodes", "own")  # in case `patch` is in force
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
     try:
         session_class()(path, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its errors have no base class of their own
         cause = " ".join(str(error).replace(f"Load model from {path} failed:", "").split())
         raise ValueError(f"ONNX Runtime cannot load the model: {cause}") from error
+
+
+def _import_own_domain(model: onnx.ModelProto) -> None:
+    """Import the oldest version that has the model's operators, or none if it has none. The input
+    may import version 1000, which ONNX Runtime gives to any model that it saves beside armnorm."""
+    nodes = (n for root in (model.graph, *model.functions) for g in graphs(root) for n in g.node)
+    versions = [2 if n.op_type.endswith("Act") else 1 for n in nodes if n.domain == OWN]
+    if versions and all(each.domain != OWN for each in model.opset_import):
+        model.opset_import.add(domain=OWN)
+    for owner in (model, *model.functions):
+        for each in [each for each in owner.opset_import if each.domain == OWN]:
+            if versions:
+                each.version = max(versions)
+            else:
+                owner.opset_import.remove(each)
 
 
 def _rewritten(original: onnx.ModelProto, folder: Path) -> tuple[onnx.ModelProto, Report]:
@@ -54,8 +72,7 @@ def to_file(model: Any, output: Path) -> Report:
         except Exception:
             _save_and_load(source.proto, finished)  # if the model is malformed, this says how
             raise
+        _import_own_domain(result)
         _save_and_load(result, finished)
-        if data:
-            os.replace(folder / data.name, data)
-        os.replace(finished, output)
+        files.replace_output(source, output, finished, data and folder / data.name)
     return report

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime import graph
-from armnorm._onnxruntime.graph import attribute, constant, rank, standard_op
-from armnorm._onnxruntime.terms import Term, less_floor
+from armnorm._rewrite import graph
+from armnorm._rewrite.graph import attribute, constant, rank, standard_op
+from armnorm._rewrite.terms import Term, less_floor
 
 # The coefficient of x**i * f(u)**j, under (i, j).
 _Polynomial = dict[tuple[int, int], float]
@@ -28,8 +28,7 @@ _INNER: dict[str, tuple[str, _Polynomial]] = {
         {(1, 0): math.sqrt(2 / math.pi), (3, 0): 0.044715 * math.sqrt(2 / math.pi)},
     ),
 }
-# How far a coefficient may be off: models write 1.41421, and float16 rounds that to 1.414.
-_TOLERANCES = {ir.DataType.FLOAT: 1e-5, ir.DataType.FLOAT16: 2e-3}
+_TOLERANCE = 1e-5  # of a coefficient: models write the root of 2 as 1.41421
 _MOST_NODES = 24
 _MOST_TERMS = 8  # repeated squaring would otherwise grow without bound
 
@@ -85,7 +84,7 @@ def _spelled_out(x: ir.Value) -> Activation | None:
             continue
         inside.add(node)
         result = node.outputs[0]
-        if result.dtype == x.dtype and (name := _name_of(found, _TOLERANCES[x.dtype])):
+        if name := _name_of(found):
             is_alone = all(graph.serves_only(value, inside) for value in known)
             return Activation(name, result) if is_alone else None
         known[result] = found
@@ -95,7 +94,7 @@ def _spelled_out(x: ir.Value) -> Activation | None:
 
 def _apply(node: ir.Node, known: dict[ir.Value, _Formula], x: ir.Value) -> _Formula | None:
     """The formula of the node's output, if those of its inputs are known."""
-    if graph.is_float_cast(node) or graph.is_copy(node):
+    if graph.is_copy(node):
         return known.get(node.inputs[0])
     operands = []
     for value in node.inputs:
@@ -155,9 +154,9 @@ def _product(a: _Polynomial, b: _Polynomial) -> _Polynomial:
     return dict(result)
 
 
-def _name_of(formula: _Formula, tolerance: float) -> str | None:
+def _name_of(formula: _Formula) -> str | None:
     def is_close(a: _Polynomial, b: _Polynomial) -> bool:
-        return all(math.isclose(a.get(p, 0), b.get(p, 0), rel_tol=tolerance) for p in a | b)
+        return all(math.isclose(a.get(p, 0), b.get(p, 0), rel_tol=_TOLERANCE) for p in a | b)
 
     if formula.function is None or not is_close(formula.polynomial, _OUTER):
         return None

@@ -12,7 +12,8 @@ from armnorm._types import Array
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 STATISTICS = {"ReduceMean", "ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare"}
 STATISTICS |= {"GlobalAveragePool"}
-# Exporters repeat a mean and its Sub, and quantisers give each reader its own DequantizeLinear.
+# Operators that a graph may hold twice for one value. Exporters repeat a mean and its Sub, and
+# quantisers give each reader its own DequantizeLinear.
 _REPEATED = ("Cast", "DequantizeLinear", "ReduceMean", "Sub")
 
 
@@ -89,19 +90,21 @@ def read_by(value: ir.Value, *op_types: str) -> Any:
 
 
 def serves_only(value: ir.Value, nodes: Container[ir.Node]) -> bool:
-    """Whether only those nodes need the value, or its shape."""
-
-    def is_shape_for_them(result: ir.Value) -> bool:
-        return result.dtype == ir.DataType.INT64 and serves_only(result, nodes)
-
-    others = (node for node in value.consumers() if node not in nodes)
-    return not value.is_graph_output() and all(
-        all(map(is_shape_for_them, n.outputs)) for n in others
-    )
+    """Whether only these nodes need the value. Other nodes may compute shapes from it, which are
+    int64, if only these nodes need those shapes."""
+    pending, seen = [value], {value}
+    while pending:
+        needed = pending.pop()
+        results = {v for node in needed.consumers() if node not in nodes for v in node.outputs}
+        if needed.is_graph_output() or any(v.dtype != ir.DataType.INT64 for v in results):
+            return False
+        pending += results - seen
+        seen |= results
+    return True
 
 
 def contents(value: ir.Value) -> Array | None:
-    """What constants.py has found that a small value holds."""
+    """The elements of a small value, if constants.py could work them out."""
     array: Array | None = value.meta.get("contents")
     return array
 
@@ -138,7 +141,7 @@ def same_value(a: ir.Value | None, b: ir.Value | None, depth: int = 3) -> bool:
 
 
 def sizes_of(value: ir.Value) -> list[Any] | None:
-    """Each is an integer, a name or None."""
+    """The value's shape, in which each size is an integer, a name or None."""
     return None if value.shape is None else [getattr(size, "value", size) for size in value.shape]
 
 
@@ -196,17 +199,18 @@ def depends_on(values: Iterable[ir.Value | None], ancestor: ir.Value) -> bool:
 
 def prune(value: ir.Value) -> None:
     """Remove a value that nothing reads, and all that only served to make it."""
-    node, graph = value.producer(), value.graph
-    if graph is None or is_read(value):
-        return
-    if node is None:
-        if value.is_initializer() and not value.is_graph_input():
-            del graph.initializers[value.name]
-    elif not any(map(is_read, node.outputs)):
-        inputs = [source for source in node.inputs if source is not None]
-        graph.remove(node, safe=True)
-        for source in inputs:
-            prune(source)
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        node, graph = value.producer(), value.graph
+        if graph is None or is_read(value):
+            continue
+        if node is None:
+            if value.is_initializer() and not value.is_graph_input():
+                del graph.initializers[value.name]
+        elif not any(map(is_read, node.outputs)):
+            pending += (source for source in node.inputs if source is not None)
+            graph.remove(node, safe=True)
 
 
 class Editor:
@@ -214,13 +218,9 @@ class Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self.opset: int = model.opset_imports.get("", 1)
-        self._imports = model.opset_imports
         self._names = {node.name for node in model.graph.all_nodes()}
         for graph in model.graphs():
             self._names.update(ir.convenience.create_value_mapping(graph, include_subgraphs=False))
-
-    def require(self, domain: str, version: int) -> None:
-        self._imports[domain] = max(version, self._imports.get(domain, 0))
 
     def fresh_name(self, stem: str) -> str:
         name, count = stem, 1
@@ -233,7 +233,7 @@ class Editor:
     def add(self, beside: ir.Value, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         """A standard node near that value's producer. The caller sorts the graph in the end."""
         name = self.fresh_name(f"{beside.name}/{op_type}")
-        dtype = ir.DataType(attributes.get("to", inputs[0].dtype)) if inputs else None
+        dtype = inputs[0].dtype if inputs else None
         result = ir.Value(name=name, type=dtype and ir.TensorType(dtype))
         beside.producer().prepend(ir.node(op_type, inputs, attributes, outputs=[result], name=name))
         return result

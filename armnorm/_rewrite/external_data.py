@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from armnorm._onnxruntime.protos import tensors
+from armnorm._rewrite.protos import tensors
 
 _MOST_INSIDE = (1 << 31) - (1 << 26)  # bytes. A protobuf message holds 2 GB, nodes included
 _SMALL = 1024  # bytes. ONNX Runtime wants shapes and axes inside the model

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import (
+from armnorm._rewrite.graph import (
     attribute,
     constant,
     contents,
@@ -33,11 +33,20 @@ def _is_passed(node: ir.Node | None) -> bool:
 
 
 class Term:
-    """`given`, transposed by `inherited`. That is also `value` transposed by `perm`, with the casts
-    and transposes between them seen through: ONNX Runtime saves both in the middle of a norm.
+    """A value of the graph, seen as an operator and its operands.
 
-    `node` is the arithmetic behind `value`. It may lie behind the Reshape and Expand with which JAX
-    puts a statistic's axes back. The operands then carry the reshaped value as `reshaped_to`."""
+    Exporters put casts, transposes and reshapes in the middle of a norm. A term looks through them
+    to the arithmetic, and remembers what it passed:
+
+        given              the value that the term was made from
+        inherited          a permutation that applies to `given`, from a Transpose further on
+        value              what `given` was before any casts and transposes
+        perm               the permutation that turns `value` into this term, or None
+        node, op           the arithmetic that makes `value`, before any Reshape or Expand. JAX puts
+                           a statistic's axes back with those two
+        node_reshaped_to   the result of that Reshape, or None
+        reshaped_to        `node_reshaped_to` of the term of which this one is an operand
+    """
 
     __match_args__ = ("op", "operands")
 
@@ -85,10 +94,13 @@ class Term:
             yield operands[1], operands[0]
 
     def mentions(self, ops: set[str], depth: int) -> bool:
-        if self.op in ops or self.op not in _ARITHMETIC | QUANTISATION:
-            return self.op in ops
-        depth -= self.op not in QUANTISATION
-        return depth >= 0 and any(term.mentions(ops, depth) for term in self.operands if term)
+        """Whether one of these operators lies at most `depth` steps of arithmetic before this."""
+        term = self
+        while term.op in QUANTISATION - ops:  # quantising is no step
+            term = term.operands[0]
+        if term.op in ops or term.op not in _ARITHMETIC:
+            return term.op in ops
+        return depth > 0 and any(each.mentions(ops, depth - 1) for each in term.operands if each)
 
 
 class Reduction(NamedTuple):
@@ -169,7 +181,8 @@ def _is_count(term: Term, total: Reduction, power: int) -> bool:
 
 
 def reduction(term: Term, op: str) -> Reduction | None:
-    """The term as a reduction that lines up with its input. Axes count from the end if they can."""
+    """The term as a reduction whose result broadcasts back onto the rows that it came from.
+    Axes are negative if the rank is known."""
     is_pool = op == "ReduceMean" and term.op == "GlobalAveragePool"
     if term.op != op and not is_pool:
         return None
@@ -191,7 +204,8 @@ def reduction(term: Term, op: str) -> Reduction | None:
 
 
 def _lines_up(term: Term, found: Reduction) -> bool:
-    """Whether the reduced axes are kept, put back, or the first ones, which broadcasting adds."""
+    """Whether each result of the reduction meets its own row again. That holds if the reduced axes
+    are kept or put back. It also holds for leading axes, since broadcasting adds those."""
     keeps, whole = attribute(term.node, "keepdims", 1), sizes_of(found.of.given)
     if keeps and term.node_reshaped_to is None:
         return True
@@ -203,7 +217,7 @@ def _lines_up(term: Term, found: Reduction) -> bool:
     if shape is None or len(shape) != len(whole):
         return False
     kept = [1 if axis in found.axes else whole[axis] for axis in range(-len(whole), 0)]
-    # The number of elements stays, so if all sizes but one are right, that one is too. That fails
-    # where a statistic that keeps its axes has been broadcast with one that does not.
+    # A Reshape keeps the number of elements, so one unknown size follows from the others. With
+    # keepdims the statistic may have been broadcast on the way, so then every size must be known.
     doubts = sum(not same_sizes([a], [b]) for a, b in zip(kept, shape, strict=True))
     return doubts <= (0 if keeps else 1)

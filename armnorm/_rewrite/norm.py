@@ -1,13 +1,12 @@
-"""A norm that has been found in a graph, and the node of ours that takes its place."""
+"""A norm that has been found in a graph, and the node of armnorm's that takes its place."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import Editor, padded, prune
-
-DOMAIN = "armnorm"
+from armnorm._onnxruntime.library import OWN
+from armnorm._rewrite.graph import padded, prune
 
 
 class Unfit(Exception):
@@ -16,7 +15,7 @@ class Unfit(Exception):
 
 @dataclass
 class Norm:
-    """The fields are the operator's inputs and outputs. Axes count from the end, if they can."""
+    """The fields are the operator's inputs and outputs. Axes are negative if the rank is known."""
 
     op_type: str
     attributes: dict[str, Any]
@@ -46,28 +45,18 @@ def _trimmed(values: list[Any]) -> list[Any]:
     return values
 
 
-def put_in_place(norm: Norm, name: str, editor: Editor) -> None:
-    """Compute the norm's outputs by a node of ours, which `norm` describes afterwards."""
-    y = norm.y
-    # The operators keep X's type, so where the two differ they work in the wider one.
-    if (norm.x.dtype, y.dtype) == (ir.DataType.FLOAT16, ir.DataType.FLOAT):
-        norm.x = editor.add(y, "Cast", norm.x, to=int(y.dtype))
-    elif norm.x.dtype != y.dtype:
-        norm.y = editor.add(y, "Identity", norm.x)  # a stand-in for the wide result
-        norm.y.shape = y.shape
-        _hand_over(y, editor.add(y, "Cast", norm.y, to=int(y.dtype)))
-
+def put_in_place(norm: Norm, name: str) -> None:
+    """Compute the norm's outputs by one of armnorm's nodes. `norm` then describes that node."""
     inputs = _trimmed([norm.x, norm.scale, norm.bias, norm.residual])
     old = _trimmed([norm.y, norm.sum, norm.inv_std, norm.mean])
     # An older library would ignore a new attribute, so an activation changes the name as well.
     op_type, attributes = norm.op_type, norm.attributes
     if norm.activation:
         op_type, attributes = f"{op_type}Act", attributes | {"activation": norm.activation}
-    editor.require(DOMAIN, 2 if norm.activation else 1)
-    node = ir.node(op_type, inputs, attributes, domain=DOMAIN, num_outputs=len(old), name=name)
+    node = ir.node(op_type, inputs, attributes, domain=OWN, num_outputs=len(old), name=name)
     norm.y.producer().prepend(node)
     new = [_hand_over(*pair) for pair in zip(old, node.outputs, strict=True)]
-    for value in (*old, y):
+    for value in old:
         if value is not None:
             prune(value)
     norm.y, norm.sum, norm.inv_std, norm.mean = padded(new, 4)

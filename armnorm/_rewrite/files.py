@@ -2,20 +2,22 @@
 
 import mmap
 import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from armnorm._onnxruntime import external_data
-from armnorm._onnxruntime.protos import tensors
+from armnorm._rewrite import external_data
+from armnorm._rewrite.protos import tensors
 
 
 class Source(NamedTuple):
     proto: onnx.ModelProto  # a copy of the caller's, without its external data
     folder: Path  # of its external data
-    files: set[Path]
+    files: set[Path]  # the model's own, and those of its external data
 
 
 def read(model: Any) -> Source:
@@ -40,7 +42,11 @@ def read(model: Any) -> Source:
     if unknown := {t.data_type for t in tensors(proto)} - onnx.helper.get_all_tensor_dtypes():
         raise ValueError(f"{name} holds a tensor of the unknown type {unknown.pop()}")
     data_files = external_data.files_of(proto, folder)
+    # Hugging Face's cache links a model and its data to files in one other folder.
+    homes = {folder.resolve(), *(path.resolve().parent for path in files)}
     for path in data_files:
+        if homes.isdisjoint(Path(os.path.realpath(path)).parents):
+            raise ValueError(f"the model's external data file {path} links outside its folder")
         if not path.is_file():
             raise FileNotFoundError(f"the model's external data file {path} is missing")
     return Source(proto, folder, files | data_files)
@@ -60,19 +66,52 @@ def check_output(source: Source, output: Path, data: Path | None) -> None:
             raise ValueError(f"the output {path} is a symbolic link, not a regular file")
         if path.exists() and not path.is_file():
             raise ValueError(f"the output {path} is not a regular file")
-    if data is not None and data.exists():
-        others = (path for path in output.parent.glob("*.onnx") if path.name != output.name)
-        if not _keeps_weights_in(output, data) or any(_keeps_weights_in(o, data) for o in others):
-            raise FileExistsError(f"{data} belongs to another model: choose another output")
+    if data is not None and data.exists() and not _belongs_only_to(data, output):
+        raise FileExistsError(f"{data} belongs to another model: choose another output")
+
+
+def replace_output(source: Source, output: Path, new_model: Path, new_data: Path | None) -> None:
+    """Move the finished files into place. An earlier output passes on who may read it, and its
+    data file goes if the new model has none."""
+    data = Path(f"{output}.data")
+    is_left_over = (
+        new_data is None
+        and data.is_file()
+        and not any(map(data.samefile, source.files))
+        and _belongs_only_to(data, output)
+    )
+    if new_data:
+        _replace(new_data, data, like=data if data.exists() else output)
+    _replace(new_model, output, like=output)
+    if is_left_over:
+        data.unlink()
+
+
+def _replace(new: Path, path: Path, like: Path) -> None:
+    if like.exists():
+        for owner in ((-1, like.stat().st_gid), (like.stat().st_uid, -1)):
+            with suppress(OSError):  # most users may not give a file away
+                os.chown(new, *owner)
+        shutil.copymode(like, new)
+    os.replace(new, path)
+
+
+def _belongs_only_to(data: Path, model: Path) -> bool:
+    """Whether the model keeps its weights in this file, and no model beside it does."""
+    beside = (path for path in model.parent.glob("*.onnx*") if not path.name.endswith("data"))
+    others = (path for path in beside if path.name != model.name)
+    return _keeps_weights_in(model, data) and not any(_keeps_weights_in(o, data) for o in others)
 
 
 def _keeps_weights_in(model: Path, data: Path) -> bool:
-    """Searching for the name first saves parsing the large models that lack it."""
     try:
         if not model.is_file():
             return False
         with model.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            is_named = content.find(os.fsencode(data.name)) >= 0
-        return is_named and any(map(data.samefile, read(model).files))
-    except (OSError, ValueError):
+            # Searching for the name first saves parsing the large models that lack it.
+            if content.find(os.fsencode(data.name)) < 0:
+                return False
+            paths = external_data.files_of(onnx.ModelProto.FromString(content[:]), model.parent)
+        return any(path.exists() and data.samefile(path) for path in paths)
+    except (OSError, ValueError, DecodeError):
         return False

@@ -1,46 +1,33 @@
 """Taking a norm's neighbours into it. Each step returns whether it took any."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from armnorm._onnxruntime import activations, fusions, graph
-from armnorm._onnxruntime.graph import Editor, attribute, constant, made_by, rank, read_by
-from armnorm._onnxruntime.norm import Norm, Unfit
-from armnorm._onnxruntime.patterns import as_value, centring, check_inside
-from armnorm._onnxruntime.terms import Term
+from armnorm._rewrite import activations, fusions, graph
+from armnorm._rewrite.graph import Editor, attribute, constant, made_by, rank, read_by
+from armnorm._rewrite.norm import Norm, Unfit
+from armnorm._rewrite.patterns import as_value, centring, check_inside
+from armnorm._rewrite.terms import Term
 
 
 def take_neighbours(norm: Norm, editor: Editor) -> None:
-    """All but the Add before it, which take_residual can judge only once the old nodes are gone."""
+    """Take every neighbour but the Add before the norm. Whether other nodes read that Add's sum
+    is known only once the norm's old nodes are gone, so take_residual is called later."""
     norm.x = graph.uncopied(norm.x)
     if norm.has_one_output:
         _take_centring(norm, editor)
     while norm.has_one_output and (
         _take_copies(norm)
         or _take_parameter(norm)
-        or _take_casts(norm)
         or _take_transposes(norm, editor)
         or _take_reshapes(norm)
         or _take_activation(norm)
     ):
         pass
-    _take_activation(norm)  # of a norm with more outputs
+    _take_activation(norm)  # a norm with several outputs can take only this neighbour
     norm.scale, norm.bias = (p and graph.uncopied(p) for p in (norm.scale, norm.bias))
-    if norm.x.dtype == ir.DataType.FLOAT16:
-        norm.scale, norm.bias = _before_widening(norm.scale), _before_widening(norm.bias)
-
-
-def _before_widening(value: Any) -> Any:
-    """What was cast to float32 to make the value. A cast that rounds must stay."""
-    is_widened = (
-        value is not None
-        and value.dtype == ir.DataType.FLOAT
-        and graph.is_float_cast(value.producer())
-    )
-    return value.producer().inputs[0] if is_widened else value
 
 
 def _take_centring(norm: Norm, editor: Editor) -> None:
@@ -48,7 +35,9 @@ def _take_centring(norm: Norm, editor: Editor) -> None:
     if norm.op_type != "RMSNorm" or norm.residual is not None:
         return
     centred = centring(Term(norm.x))
-    if centred and centred.axes == norm.attributes.get("axes") and len(norm.x.uses()) == 1:
+    if centred is None or centred.of.given.dtype != norm.x.dtype:
+        return
+    if centred.axes == norm.attributes.get("axes") and len(norm.x.uses()) == 1:
         with suppress(Unfit):
             check_inside(norm.x, centred.of, [])
             norm.op_type, norm.x = "LayerNorm", as_value(centred.of, norm.y, editor)
@@ -80,7 +69,8 @@ def _take_parameter(norm: Norm) -> bool:
     if node is None or norm.activation:
         return False
     (other,) = (value for value in node.inputs if value is not norm.y)
-    if norm.is_by_channel and rank(other) in (None, 1):  # these would read it as one to a channel
+    # Group and instance norm lay a 1-D parameter along the channels, and Mul along the last axis.
+    if norm.is_by_channel and rank(other) in (None, 1):
         return False
     if not graph.is_fixed(other) and graph.same_shape(other, norm.y):  # a gate, or a residual
         return False
@@ -102,20 +92,8 @@ def _take_activation(norm: Norm) -> bool:
     return bool(found)
 
 
-def _take_casts(norm: Norm) -> bool:
-    if norm.residual is not None:
-        return False
-    if graph.is_float_cast(after := read_by(norm.y, "Cast")):
-        norm.y = after.outputs[0]
-        return True
-    x = norm.x
-    if norm.y.dtype == ir.DataType.FLOAT16:
-        norm.x = _before_widening(x)
-    return norm.x is not x
-
-
 def _take_transposes(norm: Norm, editor: Editor) -> bool:
-    before, after = made_by(_before_widening(norm.x), "Transpose"), read_by(norm.y, "Transpose")
+    before, after = made_by(norm.x, "Transpose"), read_by(norm.y, "Transpose")
     if before is None or after is None or norm.residual is not None:
         return False
     perm, back = (list(attribute(node, "perm", ())) for node in (before, after))
@@ -155,7 +133,7 @@ def _take_transposes(norm: Norm, editor: Editor) -> bool:
 
 
 def _take_reshapes(norm: Norm) -> bool:
-    before, after = made_by(_before_widening(norm.x), "Reshape"), read_by(norm.y, "Reshape")
+    before, after = made_by(norm.x, "Reshape"), read_by(norm.y, "Reshape")
     if before is None or after is None or norm.residual is not None or norm.may_enlarge:
         return False
     x = before.inputs[0]

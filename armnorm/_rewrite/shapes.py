@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from armnorm._onnxruntime import constants
-from armnorm._onnxruntime.graph import (
+from armnorm._rewrite import constants
+from armnorm._rewrite.graph import (
     attribute,
     bodies,
     constant,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from armnorm._onnxruntime.graph import attribute, contents, padded, sizes_of, standard_op
+from armnorm._rewrite.graph import attribute, contents, padded, sizes_of, standard_op
 from armnorm._types import Array
 
 _MOST = 1 << 14  # elements, enough for a norm's scale

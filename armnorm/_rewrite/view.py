@@ -11,10 +11,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from armnorm._onnxruntime import constants, shapes
-from armnorm._onnxruntime.graph import STATISTICS, bodies, is_norm
-from armnorm._onnxruntime.norm import DOMAIN
-from armnorm._onnxruntime.protos import delete_named, graphs
+from armnorm._rewrite import constants, shapes
+from armnorm._rewrite.graph import STATISTICS, bodies, is_norm
+from armnorm._rewrite.protos import delete_named, graphs
 
 _Scope = ChainMap[str, ir.Value]
 
@@ -94,8 +93,6 @@ def of(model: onnx.ModelProto, folder: Path) -> ir.Model:
 
 def write_back(model: ir.Model, proto: onnx.ModelProto) -> None:
     _write_graph(model.graph, proto.graph, set())
-    imports = [each for each in proto.opset_import if each.domain == DOMAIN]
-    (imports or [proto.opset_import.add(domain=DOMAIN)])[0].version = model.opset_imports[DOMAIN]
 
 
 def _write_graph(graph: ir.Graph, proto: onnx.GraphProto, outer: set[str]) -> None:
@@ -120,7 +117,7 @@ def _write_graph(graph: ir.Graph, proto: onnx.GraphProto, outer: set[str]) -> No
     gone = graph.meta["names"] - defined
     for entries in (proto.initializer, proto.input, proto.value_info):
         delete_named(entries, gone)
-    # ONNX Runtime cannot infer shapes across our operators, and many of its fusions need them.
+    # ONNX Runtime cannot infer shapes across armnorm's nodes, and many of its fusions need them.
     delete_named(proto.value_info, (value.name for value in new))
     for value in new:
         if value.dtype is not None:

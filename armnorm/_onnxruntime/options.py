@@ -1,0 +1,79 @@
+"""Reading and copying ONNX Runtime's SessionOptions."""
+
+import threading
+from typing import Any
+
+_copying = threading.Lock()
+
+
+def _field(number: int, *parts: bytes) -> bytes:
+    """A string or a message of under 128 bytes, as protobuf writes it."""
+    content = b"".join(parts)
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+def _integer(number: int, value: int) -> bytes:
+    return bytes([number << 3, value])
+
+
+def _trial_model() -> bytes:
+    """The model z = com.microsoft.Inverse(Softsign(x)), which imports neither operator's domain.
+
+    ONNX Runtime then assumes each domain's newest version. If a library has registered the domain,
+    that version is 1000, and the model does not load. A library that overrides these very operators
+    would go unnoticed, so they are obscure ones.
+    """
+    first = _field(1, b"x"), _field(2, b"y"), _field(4, b"Softsign")
+    last = _field(1, b"y"), _field(2, b"z"), _field(4, b"Inverse"), _field(7, b"com.microsoft")
+    float32 = _field(2, _field(1, _integer(1, 1)))
+    ends = _field(11, _field(1, b"x"), float32), _field(12, _field(1, b"z"), float32)
+    graph = _field(7, _field(1, *first), _field(1, *last), *ends)
+    return _integer(1, 8) + graph + _field(8, _field(1, b"ai.onnx.ml"), _integer(2, 1))
+
+
+def entry(options: Any, key: str) -> str:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:
+        return ""
+
+
+def is_registered(options: Any) -> bool:
+    """Whether the library has left its mark on these options, or on those that they copy."""
+    return bool(entry(options, "armnorm.registered.0.0"))
+
+
+def copy_of(options: Any) -> Any:
+    """A copy of the options, or None if a model could silently run differently with the copy.
+
+    Only a session can copy options, though the session need not be started. The copy loses the
+    options' providers and libraries. A model that needs a lost library's own domain fails to load,
+    which the caller will notice. The trial model finds a library in one of ONNX Runtime's domains.
+    """
+    from onnxruntime.capi.onnxruntime_pybind11_state import InferenceSession
+
+    if hasattr(options, "has_providers") and options.has_providers():
+        return None
+    with _copying:
+        # The trial must not leave a profile behind.
+        is_profiled, options.enable_profiling = options.enable_profiling, False
+        try:
+            copy = InferenceSession(options, _trial_model(), False, False).session_options
+        except Exception:  # ONNX Runtime's errors have no base class of their own
+            return None
+        finally:
+            options.enable_profiling = is_profiled
+    copy.enable_profiling = is_profiled
+    return copy
+
+
+def new_options() -> Any:
+    """Options for a session on one thread, or on the process's global thread pools if it has set
+    those up. ONNX Runtime tells which only by refusing a session with threads of its own."""
+    from onnxruntime import SessionOptions
+
+    options = SessionOptions()
+    options.intra_op_num_threads = 1
+    if copy_of(options) is None:
+        options.intra_op_num_threads, options.use_per_session_threads = 0, False
+    return options

@@ -1,0 +1,1 @@
+"""Putting armnorm's operators into an ONNX file. It needs onnx-ir; running the file does not."""

@@ -3,6 +3,10 @@
 ONNX infers one node at a time here. Over a whole model it stops at ONNX Runtime's own operators,
 and before opset 14 at every Reshape to a computed shape. ONNX Runtime gets past both by
 optimising, and its later fusions must find the shapes at our nodes that it would have found.
+
+A size is stated only if it holds for every input, since patterns are matched by it. The package
+onnx-shape-inference (0.4) cannot be used for that reason: it takes x[:4] to have four rows, a sum
+of N and T rows to have N, and a Loop's values to keep their first shape.
 """
 
 import itertools

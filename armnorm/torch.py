@@ -1,7 +1,7 @@
-"""Route a PyTorch model's layer, RMS, group and instance norms through armnorm, for CPU inference.
+"""Run a PyTorch model's layer, RMS, group and instance norms in armnorm, for inference on the CPU.
 
-A patched module falls back to its own forward whenever armnorm could not stand in for it exactly:
-docs/pytorch.md lists the cases.
+A patched module runs its own forward whenever armnorm cannot stand in for it, as when gradients are
+being recorded. docs/pytorch.md lists the cases.
 """
 
 from typing import Any
@@ -12,11 +12,75 @@ from armnorm._torch.report import Report
 with extra("torch", "torch"):
     from torch import nn
 
-    from armnorm._torch.forward import install, original_class, patched_class, remove
-    from armnorm._torch.guards import Guards, Unrecognized
-    from armnorm._torch.recognize import check_computes_a_norm, check_patchable, looks_like_a_norm
+    from armnorm._torch.candidates import check, is_named_like_a_norm, may_compute_a_norm
+    from armnorm._torch.forward import install, remove
+    from armnorm._torch.guards import Unrecognized
 
 __all__ = ["patch", "unpatch"]
+
+
+def patch(model: Any) -> Report:
+    """Make each norm in a model run in armnorm. The model is changed in place.
+
+    A module is patched for what its forward computes, whatever it is called. Patching a model twice
+    does no harm.
+
+    Args:
+        model: A torch.nn.Module. It may itself be a norm.
+
+    Returns:
+        A report, which can be printed. `patched` lists the names of the patched modules. `skipped`
+        gives the reason for each module that looks like a norm but was left alone. `calls[name]`
+        counts a patched module's calls from now on: `served` is the number that armnorm ran, and
+        `fell_back` counts the others by their reason.
+
+    Example:
+        >>> import torch
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8))
+        >>> report = patch(model)
+        >>> with torch.inference_mode():
+        ...     y = model(torch.randn(2, 4))
+        >>> report
+        armnorm: 1 patched, 0 skipped
+          patched 1
+          served 1 of 1 calls
+    """
+    report = Report()
+    for name, module in _modules(model):
+        if _has_a_fast_path(module):
+            report.bypassed += [f"{name}.{norm}".lstrip(".") for norm in ("norm1", "norm2")]
+        is_named = is_named_like_a_norm(module)
+        try:
+            if not (is_named or may_compute_a_norm(module)):
+                raise Unrecognized
+            check(module)
+        except Unrecognized as reason:
+            remove(module)  # It may have changed since it was last patched.
+            if is_named:
+                report.skipped[name] = str(reason)
+        else:
+            report.patched.append(name)
+            report.calls[name] = install(module).calls
+    return report
+
+
+def unpatch(model: Any) -> None:
+    """Undo `patch`: give each patched module in a model its own class back.
+
+    torch.jit.script needs this first.
+
+    Args:
+        model: A torch.nn.Module. It is changed in place, and nothing is returned.
+
+    Example:
+        >>> model = nn.LayerNorm(8)
+        >>> report = patch(model)
+        >>> unpatch(model)
+        >>> type(model) is nn.LayerNorm
+        True
+    """
+    for _, module in _modules(model):
+        remove(module)
 
 
 def _modules(model: Any) -> Any:
@@ -25,49 +89,7 @@ def _modules(model: Any) -> Any:
     return model.named_modules()
 
 
-def _check(module: Any) -> None:
-    original = original_class(module)
-    if original is type(module):
-        check_patchable(module)
-    try:
-        kind = patched_class(module)
-    except Exception as error:  # from its metaclass, or its __init_subclass__
-        raise Unrecognized(f"its class allows no subclass: {error}") from error
-    check_computes_a_norm(module, Guards(module, kind, original))
-
-
-def patch(model: Any) -> Report:
-    """Patch the model in place. The report has `.patched` (names), `.skipped` (name: reason) and
-    `.calls`, which goes on counting: `.served` and `.fell_back` (reason: count) for each name.
-
-    >>> patch(nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8)))
-    armnorm: 1 patched, 0 skipped
-      patched 1
-      served no call so far; under torch.compile none reaches armnorm
-    """
-    report = Report()
-    for name, module in _modules(model):
-        if not looks_like_a_norm(module):
-            continue
-        try:
-            _check(module)
-        except Unrecognized as reason:
-            remove(module)  # it may have changed since it was last patched
-            report.skipped[name] = str(reason)
-        else:
-            report.patched.append(name)
-            report.calls[name] = install(module).calls
-    return report
-
-
-def unpatch(model: Any) -> None:
-    """Give every patched module its own class back, as torch.jit.script needs.
-
-    >>> model = nn.LayerNorm(8)
-    >>> _ = patch(model)
-    >>> unpatch(model)
-    >>> type(model) is nn.LayerNorm
-    True
-    """
-    for _, module in _modules(model):
-        remove(module)
+def _has_a_fast_path(module: Any) -> bool:
+    """Whether torch may run this whole layer as one operation, without calling its norms."""
+    is_encoder_layer = isinstance(module, nn.TransformerEncoderLayer)
+    return is_encoder_layer and getattr(getattr(module, "self_attn", None), "batch_first", False)

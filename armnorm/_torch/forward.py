@@ -1,7 +1,8 @@
 """How a patch sits on its module, and how the two are copied and stored.
 
-A patched module is given a subclass of its class, as one with a parametrisation is. So its forward
-is called with whichever module holds the attributes, also when they were copied to another.
+A patched module is given a subclass of its class, as torch does for a parametrisation. A forward
+that was stored on the instance would stay bound to that instance, and a copy of the module would
+then compute with the original's weights.
 
 Pickles name `revive` and `PatchedForward`, so these are a stored format, with samples in
 tests/stored/. No pickle says what a module computes: that is found out again after loading.
@@ -59,7 +60,8 @@ def install(module: Any) -> Patch:
 
 
 def remove(module: Any) -> None:
-    """A class that was derived from the subclass since stays, and runs the original forward."""
+    """If another library has since derived a class from ours, the module keeps that class. Without
+    its Patch, it runs the original forward."""
     vars(module).pop(PATCH, None)
     if _ORIGINAL in vars(type(module)):
         module.__class__ = original_class(module)

@@ -31,24 +31,36 @@ class Unrecognized(Exception):
 
 
 class Guards:
-    """A module's dependencies as they are now, if it were of the class `kind` and ran the forward
-    of `original`. Modules with equal guards perform the same operations."""
+    """What a module's forward depends on, with the present values. Modules with equal guards
+    perform the same operations.
+
+    `original` is the module's own class, whose forward is read. `kind` is the class that it has
+    once it is patched. If something cannot be guarded, `refusal` says what.
+    """
 
     def __init__(self, module: Any, kind: type, original: Any) -> None:
         self.kind, self.original = kind, original
         self.attributes: dict[str, Any] = {}  # in the module's __dict__, or ABSENT from it
-        self.empty_buffers: list[str] = []
+        self.empty_buffers: list[str] = []  # the names of buffers that must stay None
+        # Globals, class attributes and the like. Each holds while look_up(name, ABSENT) is value.
         self.outside: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # (look_up, name, value)
-        self.parameters: list[str] = []
+        self.parameters: list[str] = []  # the names of its tensors, buffers included
+        self.names: set[str] = set()  # of the attributes and functions that the code mentions
         self.refusal: str | None = None
         try:
             self._follow(module, original, "forward")
-            for name in ("__getattr__", "__getattribute__"):
-                self._attribute(module, name)
+            self._attribute_hooks(module)
             if (count := len(self.parameters)) > 2:
-                raise Unrecognized(f"its forward uses {count} parameters, and a norm two at most")
+                raise Unrecognized(
+                    f"its forward uses {count} parameters or buffers, and a norm has two at most"
+                )
         except Unrecognized as reason:
             self.refusal = str(reason)
+        except Exception as error:  # from a descriptor, say, or a variable that is not yet set
+            self.refusal = f"what its forward depends on cannot be read: {error}"
+
+        # A call must fetch the weight and the bias before it knows the formula. So their roles are
+        # guessed here, by name and then by order. A trace refuses the module if the guess is wrong.
         order = [*module._parameters, *self.parameters]
         names = sorted(self.parameters, key=lambda name: (name in _BIAS_NAMES, order.index(name)))
         only_bias = len(names) == 1 and names[0] in _BIAS_NAMES
@@ -71,8 +83,20 @@ class Guards:
         vars(module).update(dict.fromkeys(self.empty_buffers), **parameters)
         return module
 
+    def _attribute_hooks(self, module: Any) -> None:
+        """A class may override how attributes are looked up, and so what its forward reads."""
+        for name in ("__getattr__", "__getattribute__"):
+            try:
+                self._attribute(module, name)
+            except Unrecognized:
+                raise Unrecognized(
+                    f"its class has its own {name}, so armnorm cannot tell what its forward reads"
+                ) from None
+
     def _attribute(self, module: Any, name: str) -> None:
-        """Any name in the code may be one of the module's attributes."""
+        """Guards self.name. The code does not show which object is self, so this is done for every
+        attribute that it takes of anything."""
+        self.names.add(name)
         if name in ("forward", *self.attributes, *self.parameters):
             return
         if name in ("__dict__", "_parameters"):
@@ -90,14 +114,17 @@ class Guards:
         elif in_class or own is not ABSENT:
             self.attributes[name] = own
             if in_class:
-                self._follow(module, self.kind, name)
+                self._follow(module, self.kind, name, path=f"self.{name}")
 
     def _follow(self, module: Any, owner: Any, name: str, *rest: str, path: str = "") -> None:
-        """Guard owner.name.rest..., and all that it depends on in turn. The owner may be a dict."""
+        """Guards owner.name, then its attributes `rest`, as in torch.nn.functional.layer_norm, and
+        then all that the last one depends on. `path` is what a refusal calls it."""
         if isinstance(owner, ModuleType) and name in vars(owner):
             owner = vars(owner)
         is_new = (id(owner), name) not in self.outside
         value, path = self._guard(owner, name), path or name
+        if isinstance(value, FunctionType | BuiltinFunctionType):
+            self.names.add(value.__name__)
         if rest and isinstance(value, ModuleType | type):
             self._follow(module, value, *rest, path=f"{path}.{rest[0]}")
         elif isinstance(value, property):
@@ -107,8 +134,11 @@ class Guards:
                 self._guard_code(value)
                 if not _is_operation(value):
                     self._read(module, value)
-        elif not (_is_constant(value) or _is_operation(value) or value in self.kind.__mro__):
+        elif not (_is_constant(value) or _is_operation(value) or self._is_own_class(value)):
             raise _could_change(path)
+
+    def _is_own_class(self, value: Any) -> bool:
+        return any(value is base for base in self.kind.__mro__)
 
     def _guard(self, owner: Any, name: str) -> Any:
         """Guards a dict's item or an object's attribute, and returns its value."""
@@ -127,12 +157,14 @@ class Guards:
             self._guard(function.__kwdefaults__, name)
 
     def _read(self, module: Any, function: FunctionType) -> None:
+        """Guards all that a function's bytecode reads, and refuses one that has side effects."""
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         if not _is_constant(defaults):
             raise _could_change(f"a default argument of {function.__name__}")
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         steps = _instructions(function.__code__)
-        # An error ends a trace, so the forward must not catch one. A `with` has a handler too.
+        # A trace refuses an operation by raising an error, so the forward must not catch any.
+        # From Python 3.11 on, each `with` block also has a handler, and that one is harmless.
         kinds = [kind for kind, *_ in steps]
         if "SETUP_FINALLY" in kinds or kinds.count("PUSH_EXC_INFO") > kinds.count(
             "WITH_EXCEPT_START"
@@ -183,7 +215,7 @@ def _instructions(code: CodeType) -> list[list[str]]:
 
 def _could_change(what: str) -> Unrecognized:
     return Unrecognized(
-        f"its forward depends on {what}, which is neither a parameter nor a plain value; "
+        f"its forward depends on {what}, which could change unnoticed; "
         "only a module that holds the norm alone can be patched"
     )
 

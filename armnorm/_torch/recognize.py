@@ -1,9 +1,9 @@
-"""Finding out what a module computes. Names and base classes prove nothing, and neither does one
-input about another. So the forward is traced once for each kind of input that it is given."""
+"""Finding out what a module computes.
 
-import inspect
-import warnings
-from collections.abc import Iterator
+A module's name and base class do not prove what its forward does. A forward may also do one thing
+for one input and another for the next. So it is traced once for each kind of input that it gets.
+"""
+
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.threads import on_this_thread
 from armnorm._torch.trace import Trace
 
-_EPS_NAMES = ("eps", "variance_epsilon", "epsilon")
 _MAX_TRACES = 1024
 
 
@@ -33,11 +32,12 @@ class WrongInput(Unrecognized):
 
 
 class Recognizer:
-    """What is known of all the modules that have equal guards."""
+    """The results of tracing. Modules with equal guards, such as a model's layers, share one."""
 
     def __init__(self, guards: Guards) -> None:
         self.guards = guards
-        # By kind of input, by the axes whose lengths made a difference, and by those lengths.
+        # _known[kind of input][axes whose lengths the forward used][those lengths] is the match,
+        # or the reason why there is none. So a new sequence length usually needs no new trace.
         self._known: dict[Any, dict[tuple[int, ...], dict[tuple[int, ...], Match | str]]] = {}
         self._count = 0
 
@@ -49,10 +49,11 @@ class Recognizer:
         return guards.kind, *map(tuple, lists), guards.weight, guards.bias, self
 
     def match(self, x: Any, weight: Any, bias: Any) -> Match:
-        # The pattern is all that torch goes by when it broadcasts x and lays out a result.
+        """What the forward returns for these tensors. Raises Unrecognized if that is no norm."""
         layouts = [
             p if p is None else (type(p), p.dtype, p.shape, p.stride()) for p in (weight, bias)
         ]
+        # torch lays out a result by how x's strides compare, and not by their sizes.
         kind = type(x), x.dtype, x.ndim, stride_pattern(x), *layouts
         for axes, by_lengths in list(self._known.get(kind, {}).items()):
             if found := by_lengths.get(tuple(x.shape[axis] for axis in axes)):
@@ -70,9 +71,10 @@ class Recognizer:
 
     @on_this_thread()
     def _trace(self, x: Any, weight: Any, bias: Any) -> tuple[Match | str, tuple[int, ...]]:
+        """The match, or why there is none; and the axes of x whose lengths the forward used."""
         guards = self.guards
-        named = {guards.weight: _blank_like(weight), guards.bias: _blank_like(bias)}
-        trace = Trace(_blank_like(x), {name: p for name, p in named.items() if p is not None})
+        named = {guards.weight: blank_like(weight), guards.bias: blank_like(bias)}
+        trace = Trace(blank_like(x), {name: p for name, p in named.items() if p is not None})
         found: Match | str
         try:
             with trace:
@@ -95,7 +97,7 @@ class Recognizer:
 recognizer_for = lru_cache(maxsize=256)(Recognizer)
 
 
-def _blank_like(tensor: Any, dtype: Any = None) -> Any:
+def blank_like(tensor: Any, dtype: Any = None) -> Any:
     """A tensor with the same shape and layout, to trace on. Its values do not matter."""
     if tensor is None:
         return None
@@ -118,69 +120,3 @@ def _close_strides(tensor: Any) -> list[int]:
 
 def _order_of(y: Any) -> tuple[int, ...]:
     return tuple(sorted(range(y.ndim), key=lambda axis: (y.stride(axis), y.shape[axis], -axis)))
-
-
-def looks_like_a_norm(module: Any) -> bool:
-    """Whether a module is worth testing, and worth a mention if it fails."""
-    if any("norm" in kind.__name__.lower() for kind in type(module).__mro__):
-        is_stock = isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.GroupNorm)
-        return is_stock or not any(map(looks_like_a_norm, module.children()))
-    return not list(module.children()) and any(name in vars(module) for name in _EPS_NAMES)
-
-
-def check_patchable(module: Any) -> None:
-    """Raises Unrecognized for the kinds of module that no trace is needed to refuse."""
-    if "forward" in vars(module):
-        raise Unrecognized("its forward is replaced on the instance; patch before that is done")
-    forward = inspect.getattr_static(type(module), "forward")
-    if not inspect.isfunction(forward) or len(inspect.signature(forward).parameters) != 2:
-        raise Unrecognized(
-            "its forward takes more than the one input; "
-            "only a module that holds the norm alone can be patched"
-        )
-    if getattr(module, "track_running_stats", False):
-        raise Unrecognized("it uses running statistics; fold them into the layer before it instead")
-    if nn.utils.parametrize.is_parametrized(module):
-        raise Unrecognized("its weight is parametrised; call remove_parametrizations first")
-
-
-@on_this_thread()
-def check_computes_a_norm(module: Any, guards: Guards) -> None:
-    """Raises Unrecognized unless there is some input of which the module computes a norm."""
-    if guards.refusal:
-        raise Unrecognized(guards.refusal)
-    weight, bias = (_parameter(module, name) for name in (guards.weight, guards.bias))
-    refusals = []
-    for shape in _likely_shapes(guards, bias if weight is None else weight):
-        try:
-            with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
-                warnings.simplefilter("ignore")
-                x = torch.empty(shape, dtype=torch.float32, device="cpu")
-                recognizer_for(guards).match(x, weight, bias)
-            return
-        except Unrecognized as refusal:
-            refusals.append((isinstance(refusal, WrongInput), str(refusal.__cause__ or refusal)))
-    raised, reason = min(refusals, key=lambda refusal: refusal[0])
-    raise Unrecognized(f"its forward fails on every input tried: {reason}" if raised else reason)
-
-
-def _parameter(module: Any, name: str) -> Any:
-    """As it would be in float32 on the CPU, where the module may yet be moved."""
-    tensor = getattr(module, name) if name else None
-    if type(tensor) not in (Tensor, nn.Parameter, type(None)):
-        raise Unrecognized(f"its {name} is a {type(tensor).__name__}; it must be a plain Parameter")
-    return _blank_like(tensor, torch.float32)
-
-
-def _likely_shapes(guards: Guards, parameter: Any) -> Iterator[tuple[int, ...]]:
-    """The features last, and then as channels. Their number is a parameter's or in an attribute."""
-    sizes = [
-        value if isinstance(value, tuple) else (value,) for value in guards.attributes.values()
-    ]
-    rows = [row for row in sizes if row and all(type(n) is int and n > 1 for n in row)]
-    if parameter is not None:
-        rows = [parameter.shape, tuple(length for length in parameter.shape if length != 1)]
-    for row in dict.fromkeys([*rows, (8,)]):
-        for axes in range(3):
-            yield 1, *(2,) * axes, *row
-            yield 1, *row, *(2,) * (axes + 1)

@@ -14,9 +14,12 @@ class Calls:
 
 @dataclass(repr=False)
 class Report:
+    """Which modules were patched, which were skipped and why, and what became of their calls."""
+
     patched: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     calls: dict[str, Calls] = field(default_factory=dict)
+    bypassed: list[str] = field(default_factory=list)  # the norms that a fast path does not call
 
     def __repr__(self) -> str:
         lines = [f"armnorm: {len(self.patched)} patched, {len(self.skipped)} skipped"]
@@ -26,20 +29,35 @@ class Report:
         for name, reason in self.skipped.items():
             skipped[reason].append(name)
         lines += [f"  skipped {_some_of(names)}: {reason}" for reason, names in skipped.items()]
-        return "\n".join(lines + self._use())
+        return "\n".join(lines + self._counts() + self._idle())
 
-    def _use(self) -> list[str]:
-        idle = [name for name, calls in self.calls.items() if not (calls.served or calls.fell_back)]
-        if len(idle) == len(self.calls):
-            note = "  served no call so far; under torch.compile none reaches armnorm"
-            return [note] if idle else []
+    def _counts(self) -> list[str]:
         served = sum(calls.served for calls in self.calls.values())
         fell_back = sum((calls.fell_back for calls in self.calls.values()), Counter[str]())
-        lines = [f"  served {served} of {served + fell_back.total()} calls"]
+        if not (total := served + fell_back.total()):
+            return []
+        lines = [f"  served {served} of {total} calls"]
         for reason, count in fell_back.most_common():
             names = [name for name, calls in self.calls.items() if reason in calls.fell_back]
             lines.append(f"  {count} fell back in {_some_of(names)}: {reason}")
-        return [*lines, f"  no call has reached {_some_of(idle)}"] if idle else lines
+        return lines
+
+    def _idle(self) -> list[str]:
+        """The patched modules that no call has reached, with the likely cause."""
+        idle = [name for name, calls in self.calls.items() if not (calls.served or calls.fell_back)]
+        bypassed = [name for name in idle if name in self.bypassed]
+        others = [name for name in idle if name not in self.bypassed]
+        lines = []
+        if others and len(idle) == len(self.calls):
+            lines.append("  served no call so far; under torch.compile none reaches armnorm")
+        elif others:
+            lines.append(f"  no call has reached {_some_of(others)}")
+        if bypassed:
+            lines.append(
+                f"  no call has reached {_some_of(bypassed)}: "
+                "the fast path of nn.TransformerEncoderLayer does not call its norms"
+            )
+        return lines
 
 
 def _some_of(names: list[str]) -> str:

@@ -17,7 +17,8 @@ from armnorm._torch import algebra
 from armnorm._torch.algebra import Normalized, NoRule, Parameter, Term
 from armnorm._torch.guards import Unrecognized
 
-# For each of a tensor's axes, the axis of x (or of the parameter) that it is. None has length 1.
+# For each of a tensor's axes, which axis of x (or of the parameter) it came from. An axis of
+# length 1 has None. For example, x.mean(-1, keepdim=True) of a 3-D x has the origins (0, 1, None).
 Origins: TypeAlias = tuple[int | None, ...]
 
 
@@ -27,8 +28,11 @@ class Value(NamedTuple):
 
 
 class Trace(TorchFunctionMode):  # type: ignore[misc]
-    """Refuses each operation that it has no rule for, before that runs. No rule turns an element
-    into a Python value, so the forward's path cannot depend on one."""
+    """Runs each operation of a forward, and applies its rule to learn what the result stands for.
+
+    An operation that has no rule is refused before it runs. No rule turns an element into a Python
+    value, so the forward cannot branch on the values in a tensor.
+    """
 
     def __init__(self, x: Any, parameters: dict[str, Any]) -> None:
         super().__init__()
@@ -37,8 +41,8 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         self.values[x] = Value(algebra.X, _own_axes(x))
         for name, tensor in parameters.items():
             self.values[tensor] = Value(Parameter(name), _own_axes(tensor))
-        self.sized: set[int | None] = set()  # x's axes whose lengths have made a difference
-        self.rounded_to: set[Any] = set()
+        self.sized: set[int | None] = set()  # x's axes whose lengths the forward has used
+        self.rounded_to: set[Any] = set()  # the types of the tensors that it has computed
 
     def formula_of(self, result: Any) -> Normalized:
         term, origins = self.values.get(result, (0, ())) if isinstance(result, Tensor) else (0, ())
@@ -80,7 +84,7 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
             if not isinstance(result, Tensor) or not result.is_cpu:
                 raise NoRule
             self.values[result] = _RULES[function](self, result, *args, **kwargs)
-        except (NoRule, TypeError):  # the latter for an argument that the rule does not take
+        except (NoRule, TypeError):  # TypeError means an argument that the rule does not take.
             raise Unrecognized(
                 f"at its {name}, its forward departs from "
                 "(x - mean) / sqrt(variance + eps) * weight + bias, with or without the mean"
@@ -120,6 +124,7 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         return Value(rule(a.term, b.term), origins)
 
     def _laid_along(self, parameter: Value, rows: Value) -> Value:
+        """Notes which axes of x a parameter's axes line up with, when the two are combined."""
         if not (isinstance(parameter.term, Parameter) and isinstance(rows.term, Normalized)):
             return parameter
         along = []
@@ -137,7 +142,8 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         return self._value(input)
 
     def _moved(self, result: Any, input: Any, *args: Any, move: Any, **kwargs: Any) -> Value:
-        """Where the axes go shows on a tensor whose lengths name them."""
+        """A permutation of the axes. It is repeated on a tensor whose axis i has the length i + 2,
+        so that the lengths of the result tell where each axis went."""
         term, origins = self._value(input)
         lengths = [1 if axis is None else axis + 2 for axis in origins]
         marked = move(
@@ -264,6 +270,7 @@ class Trace(TorchFunctionMode):  # type: ignore[misc]
         return self._affine(rows, weight, bias, trailing=len(origins) - 2)
 
     def _affine(self, rows: Value, weight: Any, bias: Any, trailing: int) -> Value:
+        """rows * weight + bias, where x has `trailing` more axes after those of the parameters."""
         for rule, tensor in ((algebra.multiply, weight), (algebra.add, bias)):
             if tensor is not None:
                 term, origins = self._value(tensor)

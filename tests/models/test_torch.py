@@ -509,5 +509,6 @@ def test_flush_to_zero_gives_the_same_bits_on_two_threads():
 
 
 def test_docs():
-    assert doctest.testmod(armnorm.torch) == (0, 5)
+    failed, attempted = doctest.testmod(armnorm.torch)
+    assert (failed, attempted > 0) == (0, True)
     assert run_examples(ROOT / "docs/pytorch.md")

@@ -211,6 +211,23 @@ def test_the_encoder_layer_on_and_off_its_fast_path(batch_first, served):
         "norm1": served,
         "norm2": served,
     }
+    assert ("fast path" in str(report), "compile" in str(report)) == (not served, False)
+
+
+def test_modules_that_are_no_norms_are_neither_listed_nor_changed(traced):
+    class Pooling(nn.Module):
+        def forward(self, x):
+            return x.mean(1)
+
+    class Unfinished(nn.Module):
+        def forward(self, x):
+            return later(x.mean(1))
+
+    others = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LazyLinear(8), Unfinished(), nn.Module())
+    assert (patch(others).skipped, traced) == ({}, [])
+    report = patch(pooling := Pooling())
+    assert (report.patched, report.skipped, type(pooling)) == ([], {}, Pooling)
+    later = torch.sin
 
 
 def test_every_norm_of_convnext_is_served():

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import torch
 from diffusers.models.normalization import FP32LayerNorm, RMSNorm
+from torch import mean as average
 from torch import nn
 from torch.nn import functional
 from transformers.models.cohere.modeling_cohere import CohereLayerNorm
@@ -26,6 +27,7 @@ from armnorm.torch import patch
 
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 CONFIG = SimpleNamespace(scale=1)
+TABLE = torch.ones(2).numpy()
 
 
 class OnePlusLayerNorm(nn.LayerNorm):
@@ -63,6 +65,25 @@ class GammaBetaNorm(nn.Module):
         y = x - x.mean(dim=(1, 3), keepdim=True)
         y *= x.var((1, -1), unbiased=False, keepdim=True).add_(1e-3).sqrt_().reciprocal()
         return self.beta.view(shape) + y * self.gamma.reshape(shape)
+
+
+class Rescale(nn.Module):
+    """Neither its name nor an attribute gives it away."""
+
+    def forward(self, x):
+        return x * (average(x * x, -1, True) + 1e-6) ** -0.5
+
+
+def renamed(self, name):
+    return nn.Module.__getattr__(self, self.RENAMES.get(name, name))
+
+
+class Normalize(nn.Module):
+    RENAMES = dict(old="new")  # noqa: C408, RUF012
+    __getattr__ = renamed
+
+    def forward(self, features):
+        return {"embedding": functional.normalize(features["embedding"], dim=-1)}
 
 
 def custom(forward, **more):
@@ -131,6 +152,7 @@ KNOWN = {
     "a subclass with 1 + weight": lambda: OnePlusLayerNorm(8),
     "a weight that is a buffer": lambda: with_buffers(LlamaRMSNorm(8)),
     "a weight and a bias that are buffers": lambda: with_buffers(nn.LayerNorm(8)),
+    "no name or attribute of a norm": Rescale,
     "other names, axes and spellings": GammaBetaNorm,
     "a weight that is passed by": custom(lambda s, x: rms(s, x).to(s.weight.dtype)),
     "a test of the weight's class": custom(
@@ -179,7 +201,7 @@ IMPOSTORS = {
     "a rare value": (custom(lambda s, x: x if x.mean() > 1e6 else rms(s, x)), "uses gt"),
     "a rare event": (custom(lambda s, x: x if random.random() < 1e-9 else rms(s, x)), "random"),
     "a global object": (custom(lambda s, x: rms(s, x) * CONFIG.scale), "CONFIG"),
-    "the class's object": (custom(lambda s, x: rms(s, x) * s.of.scale, of=CONFIG), "on of,"),
+    "the class's object": (custom(lambda s, x: rms(s, x) * s.of.scale, of=CONFIG), "on self.of,"),
     "an object over the class's value": (
         lambda: with_attributes(custom(lambda s, x: rms(s, x, s.axes), axes=-1)(), axes=[0]),
         "self.axes",
@@ -193,6 +215,12 @@ IMPOSTORS = {
         custom(lambda self, x: rms(self, x) * getattr(self.weight, "factor", 1)),
         "getattr",
     ),
+    "a global array": (custom(lambda s, x: rms(s, x) * TABLE[0]), "TABLE"),
+    "an attribute hook": (
+        custom(lambda s, x: rms(s, x), __getattr__=renamed, RENAMES={}),
+        "its own __getattr__",
+    ),
+    "sentence-transformers' Normalize": (Normalize, "lp_normalize"),
     "a side effect": (custom(counting), "assigns to calls"),
     "a buffer that is zero for now": (ShiftedRMSNorm, "at its sub"),
     "a call of its own class's base": (

@@ -9,7 +9,7 @@ INSTALLED := PYTHONSAFEPATH=1
 HOST := $(shell $(PYTHON) tools/targets.py 2>/dev/null)
 HOST_WHEEL = dist/*manylinux*_$(HOST).whl
 TARGETS := aarch64 armv7l musl macos x86_64
-SOURCES := pyproject.toml setup.py $(shell find csrc -type f) $(shell find armnorm -name '*.py')
+SOURCES := pyproject.toml setup.py $(shell find csrc -type f) $(shell find armnorm -name '*.py' -o -name '*.pyi')
 C_FILES := $(shell find csrc tests examples bench tools -name '*.[ch]')
 STAMPS := build/stamps
 DONE = @mkdir -p $(@D) && touch $@

@@ -6,6 +6,7 @@ pip runs this file before it checks the Python version, so it must also import o
 import os
 import re
 import subprocess
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -14,6 +15,7 @@ from setuptools.command.build_ext import build_ext
 
 CSRC = Path("csrc")
 HEADER = CSRC / "include/armnorm.h"
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
 
 
 def flags_for(compiler: list[str]) -> list[str]:
@@ -35,10 +37,14 @@ def flags_for(compiler: list[str]) -> list[str]:
 def write_glue(path: Path) -> None:
     """Write the C file that makes the headers' functions callable from Python."""
     ffi = FFI()
-    headers = ["include/armnorm.h", "python/threads.h", "python/binding.h"]
-    *constants, binding = ((CSRC / header).read_text() for header in headers)
-    ffi.cdef("".join(re.findall(r"(?ms)^enum \w* ?\{.*?\};", "".join(constants))))
-    ffi.cdef(re.sub(r"(?m)^#.*", "", binding))
+    headers = ["include/armnorm.h", "python/threads.h", "python/cffi.h"]
+    *others, functions = ((CSRC / header).read_text() for header in headers)
+    # cffi cannot parse attributes. With "...", it asks the compiler where each field lies.
+    plain = re.sub(r"__attribute__\(\(.*\)\)", "", "".join(others))
+    ffi.cdef("".join(re.findall(r"(?ms)^enum \w* ?\{.*?\};", plain)))
+    for struct in re.findall(r"(?ms)^(struct armnorm_(?:array|job) \{.*?)^\};", plain):
+        ffi.cdef(struct + "...; };")
+    ffi.cdef(re.sub(r"(?m)^#.*", "", functions))
     ffi.set_source("armnorm._kernels", "".join(f'#include "{header}"\n' for header in headers))
     path.parent.mkdir(parents=True, exist_ok=True)
     ffi.emit_c_code(str(path))
@@ -65,9 +71,9 @@ setup(
             depends=sorted(map(str, [*CSRC.rglob("*.h"), *CSRC.glob("flags*.txt")])),
             include_dirs=[str(CSRC), str(CSRC / "include")],
             libraries=["m", "pthread", "dl"],
-            py_limited_api=True,
+            py_limited_api=STABLE_ABI,
         )
     ],
     cmdclass={"build_ext": BuildKernels},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
 )

@@ -1,81 +1,76 @@
-"""The public functions. docs/api.md has what they share: types, layouts, `out` and errors."""
+"""The public functions. docs/api.md has what they share: types, layouts, `out` and errors.
+
+Type checkers read _functions.pyi instead. It says how a result's type follows from the arguments.
+"""
+
+from __future__ import annotations  # help() then shows each type by its short name
 
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, overload
 
-from armnorm import _checks, _describe
-from armnorm._describe import ACTIVATED
-from armnorm._native import LAYER_NORM, RMS_NORM
-from armnorm._route import run
-from armnorm._types import Activation, Array, Axis, Input, SupportsDLPack
+from numpy.typing import DTypeLike
 
-Output: TypeAlias = Array | SupportsDLPack | None
-Three: TypeAlias = tuple[Array, Array, Array]
-
-# mypy: disable-error-code="no-any-return"
+from armnorm._core import describe, options
+from armnorm._core.dynamo import untraced
+from armnorm._core.native import LAYER_NORM, RMS_NORM, bind
+from armnorm._core.run import run
+from armnorm._types import Activation, Array, Axis, Input, Output, Parameter
 
 
+@untraced
 def matrix_norm_row(
     x: Input,
-    scale: Input | None = None,
-    bias: Input | None = None,
+    scale: Parameter | None = None,
+    bias: Parameter | None = None,
     epsilon: float = 1e-5,
     *,
-    out: Output = None,
-) -> Three:
-    """Layer norm of each row of a 2-D array. Returns (y, mean, variance).
+    out: Output | None = None,
+) -> tuple[Array, Array, Array]:
+    """Layer norm of each row of a matrix.
 
-    `scale` and `bias` hold one value for each column, in any shape. The mean and the biased
-    variance have shape (rows,). `epsilon` is rounded to float32.
+    Args:
+        x: A 2-D array.
+        scale, bias: One value for each column, in any shape.
+        epsilon: Is added to the variance. It is first rounded to float32.
+        out: An array of x's shape that receives y. It may be x itself.
+
+    Returns:
+        (y, mean, variance). The mean and the biased variance have the shape (rows,).
 
     >>> y, mean, variance = matrix_norm_row([[1.0, 5.0]], scale=[2, 2], epsilon=0)
     >>> y, mean, variance
     (array([[-2.,  2.]]), array([3.]), array([4.]))
     """
-    return run(_describe.matrix_norm_row, None, _checks.epsilon(epsilon), x, scale, bias, out)
+    eps = options.epsilon(epsilon)
+    return run(bind(describe.matrix_norm_row, eps, x=x, weight=scale, bias=bias, y=out))
 
 
-@overload
+@untraced
 def layer_norm(
     x: Input,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    axis: Axis = ...,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[False] = ...,
-    activation: Activation = ...,
-) -> Array: ...
-@overload
-def layer_norm(
-    x: Input,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    axis: Axis = ...,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[True],
-    activation: Activation = ...,
-) -> Three: ...
-def layer_norm(
-    x: Input,
-    weight: Input | None = None,
-    bias: Input | None = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     return_stats: bool = False,
     activation: Activation = None,
-) -> Any:
+) -> Array | tuple[Array, Array, Array]:
     """(x - mean) / sqrt(variance + eps) * weight + bias.
 
-    `axis` names exactly the axes that are normalised together, as in NumPy; it is not ONNX's
-    "from this axis on". With `return_stats` the result is (y, mean, inv_std), the last two with
-    x's rank and 1 on those axes. `activation` is applied to y before it is rounded: "relu", "silu",
-    "gelu" (by erf) or "gelu_tanh".
+    Args:
+        x: An array of floats, integers or booleans.
+        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        axis: The axis or axes of a row, as in NumPy. This is not ONNX's "from this axis on".
+        eps: Is added to the biased variance.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        return_stats: Whether to return the statistics too.
+        activation: "relu", "silu", "gelu" or "gelu_tanh". It is applied before y is rounded.
+
+    Returns:
+        y, or (y, mean, inv_std). The statistics have x's rank, with 1 on a row's axes.
 
     >>> layer_norm([1.0, 3.0], eps=0, activation="relu")
     array([0., 1.])
@@ -83,74 +78,86 @@ def layer_norm(
     array([[-1.,  6.],
            [-1.,  6.]])
     """
-    describe = _describe.layer_norm_with_stats if return_stats else _describe.layer_norm
-    if activation is not None:
-        return run(ACTIVATED[describe], (axis, activation), eps, x, weight, bias, out)
-    return run(describe, axis, eps, x, weight, bias, out)
+    return run(
+        bind(
+            describe.layer_norm, eps, axis, dtype, return_stats, activation,
+            x=x, weight=weight, bias=bias, y=out,
+        )
+    )  # fmt: skip
 
 
+@untraced
 def rms_norm(
     x: Input,
-    weight: Input | None = None,
-    bias: Input | None = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     activation: Activation = None,
 ) -> Array:
-    """x / sqrt(mean(x**2) + eps) * weight + bias, with `axis` and `activation` as in layer_norm.
+    """x / sqrt(mean(x**2) + eps) * weight + bias.
+
+    Args:
+        x: An array of floats, integers or booleans.
+        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        axis: The axis or axes of a row, as in NumPy.
+        eps: Is added to the mean of the squares.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        activation: "relu", "silu", "gelu" or "gelu_tanh". It is applied before y is rounded.
+
+    Returns:
+        y, which has x's shape.
 
     >>> rms_norm([2.0, -2.0], weight=[1, 3], eps=0)
     array([ 1., -3.])
     """
-    if activation is not None:
-        return run(ACTIVATED[_describe.rms_norm], (axis, activation), eps, x, weight, bias, out)
-    return run(_describe.rms_norm, axis, eps, x, weight, bias, out)
+    return run(
+        bind(describe.rms_norm, eps, axis, dtype, activation, x=x, weight=weight, bias=bias, y=out)
+    )
 
 
+@untraced
 def gated_rms_norm(
     x: Input,
     gate: Input,
-    weight: Input | None = None,
+    weight: Parameter | None = None,
     *,
     norm_before_gate: bool,
     eps: float = 1e-5,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
 ) -> Array:
-    """rms_norm(x, weight) * silu(gate) if `norm_before_gate`; or rms_norm(x * silu(gate), weight).
+    """RMS norm over the last axis, with a gate before or after it.
 
-    The rows are along the last axis, and `gate` has x's shape. Models differ in the order, so it
-    has no default: Qwen3-Next normalises first, and Mamba-2 gates first.
+    Args:
+        x: An array of floats, integers or booleans.
+        gate: An array of x's shape.
+        weight: One value for each element of a row, or an array that broadcasts to x.
+        norm_before_gate: True gives rms_norm(x, weight) * silu(gate), as in Qwen3-Next.
+            False gives rms_norm(x * silu(gate), weight), as in Mamba-2.
+        eps: Is added to the mean of the squares.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x or the gate.
+
+    Returns:
+        y, which has x's shape.
 
     >>> gated_rms_norm([2.0, -2.0], [0.0, 100.0], norm_before_gate=True, eps=0)
     array([   0., -100.])
     """
-    return run(_describe.gated_rms_norm, norm_before_gate, eps, x, weight, None, out, gate)
+    return run(
+        bind(
+            describe.gated_rms_norm, eps, norm_before_gate, dtype,
+            x=x, gate=gate, weight=weight, y=out,
+        )
+    )  # fmt: skip
 
 
-@overload
-def lp_normalize(
-    x: Input,
-    p: float = ...,
-    *,
-    axis: Axis = ...,
-    eps: float = ...,
-    scale: float = ...,
-    out: Output = ...,
-    return_norm: Literal[False] = ...,
-) -> Array: ...
-@overload
-def lp_normalize(
-    x: Input,
-    p: float = ...,
-    *,
-    axis: Axis = ...,
-    eps: float = ...,
-    scale: float = ...,
-    out: Output = ...,
-    return_norm: Literal[True],
-) -> tuple[Array, Array]: ...
+@untraced
 def lp_normalize(
     x: Input,
     p: float = 2,
@@ -158,158 +165,185 @@ def lp_normalize(
     axis: Axis = -1,
     eps: float = 0.0,
     scale: float = 1.0,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     return_norm: bool = False,
-) -> Any:
-    """scale * x / max(norm, eps), with the norm of order 1, 2 or inf over `axis`.
+) -> Array | tuple[Array, Array]:
+    """scale * x / max(norm, eps). A row of zeros gives zeros.
 
-    A zero vector gives zeros. With `return_norm` the result is (y, norm), the norm with x's rank
-    and 1 on those axes.
+    Args:
+        x: An array of floats, integers or booleans.
+        p: The order of the norm: 1, 2, or inf for the largest magnitude.
+        axis: The axis or axes of a row, as in NumPy.
+        eps: The least value to divide by.
+        scale: The norm that each row is given, such as 127 for an int8 result.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        return_norm: Whether to return the norms too.
+
+    Returns:
+        y, or (y, norm). The norm has x's rank, with 1 on a row's axes.
 
     >>> lp_normalize([[3.0, 4.0], [0.0, 0.0]])
     array([[0.6, 0.8],
            [0. , 0. ]])
     """
-    weight = None if type(scale) is float and scale == 1.0 else _checks.scale(scale)
-    return run(_describe.lp_normalize, (p, axis, bool(return_norm)), eps, x, weight, None, out)
+    weight = None if type(scale) is float and scale == 1.0 else options.scale(scale)
+    return run(
+        bind(describe.lp_normalize, eps, p, axis, dtype, return_norm, x=x, weight=weight, y=out)
+    )
 
 
+@untraced
 def add_layer_norm(
     x: Input,
     residual: Input,
-    weight: Input | None = None,
-    bias: Input | None = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     eps: float = 1e-5,
-    out: Output = None,
-    sum_out: Output = None,
+    out: Output | None = None,
+    sum_out: Output | None = None,
 ) -> tuple[Array, Array]:
     """Layer norm of x + residual over the last axis, in one trip through memory.
 
-    Returns (y, total). y has x's type. total is the sum, rounded to `sum_out`'s type, or else to
-    one that holds both x's and the residual's. `sum_out=residual` keeps a residual stream in place.
+    Args:
+        x, residual: Arrays of one shape.
+        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        eps: Is added to the biased variance.
+        out: An array that receives y. It may be x or the residual.
+        sum_out: An array of floats that receives the sum. It may be x or the residual.
+
+    Returns:
+        (y, total). A new y has x's type. A new total has a type that holds both inputs' values.
 
     >>> add_layer_norm([1.0, 2.0], [0.0, 1.0], eps=0)
     (array([-1.,  1.]), array([1., 3.]))
     """
-    describe = _describe.add_and_normalize
-    return run(describe, LAYER_NORM, eps, x, weight, bias, out, residual, sum_out)
+    return run(
+        bind(
+            describe.add_and_norm, eps, LAYER_NORM,
+            x=x, residual=residual, weight=weight, bias=bias, y=out, total=sum_out,
+        )
+    )  # fmt: skip
 
 
+@untraced
 def add_rms_norm(
     x: Input,
     residual: Input,
-    weight: Input | None = None,
+    weight: Parameter | None = None,
     *,
     eps: float = 1e-5,
-    out: Output = None,
-    sum_out: Output = None,
+    out: Output | None = None,
+    sum_out: Output | None = None,
 ) -> tuple[Array, Array]:
-    """RMS norm of x + residual over the last axis. Returns (y, total), as add_layer_norm does.
+    """RMS norm of x + residual over the last axis, in one trip through memory.
+
+    Args:
+        x, residual: Arrays of one shape.
+        weight: One value for each element of a row, or an array that broadcasts to x.
+        eps: Is added to the mean of the squares.
+        out: An array that receives y. It may be x or the residual.
+        sum_out: An array of floats that receives the sum. It may be x or the residual.
+
+    Returns:
+        (y, total). A new y has x's type. A new total has a type that holds both inputs' values.
 
     >>> add_rms_norm([1.0, -3.0], [1.0, 1.0], eps=0)
     (array([ 1., -1.]), array([ 2., -2.]))
     """
-    describe = _describe.add_and_normalize
-    return run(describe, RMS_NORM, eps, x, weight, None, out, residual, sum_out)
+    return run(
+        bind(
+            describe.add_and_norm, eps, RMS_NORM,
+            x=x, residual=residual, weight=weight, y=out, total=sum_out,
+        )
+    )  # fmt: skip
 
 
-@overload
+@untraced
 def group_norm(
     x: Input,
     num_groups: int,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[False] = ...,
-    activation: Activation = ...,
-) -> Array: ...
-@overload
-def group_norm(
-    x: Input,
-    num_groups: int,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[True],
-    activation: Activation = ...,
-) -> Three: ...
-def group_norm(
-    x: Input,
-    num_groups: int,
-    weight: Input | None = None,
-    bias: Input | None = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     eps: float = 1e-5,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     return_stats: bool = False,
     activation: Activation = None,
-) -> Any:
-    """Layer norm over each group of channels of x, which is (N, C, ...).
+) -> Array | tuple[Array, Array, Array]:
+    """Layer norm over each group of channels of each sample.
 
-    `weight` is (C,) or (N, C). With `return_stats` the result is (y, mean, inv_std), the last two
-    (N, num_groups). For a channels-last picture pass `picture.transpose(0, 3, 1, 2)`: nothing is
-    copied, and the result is channels-last in memory too. `activation` is as in layer_norm.
+    Args:
+        x: An array of shape (N, C, ...). For channels-last pictures, pass
+            `pictures.transpose(0, 3, 1, 2)`. Nothing is copied, and y is channels-last too.
+        num_groups: How many groups the channels form. It must divide C.
+        weight, bias: Arrays of shape (C,) or (N, C).
+        eps: Is added to the biased variance.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        return_stats: Whether to return the statistics too.
+        activation: "relu", "silu", "gelu" or "gelu_tanh". It is applied before y is rounded.
+
+    Returns:
+        y, or (y, mean, inv_std). The statistics have the shape (N, num_groups).
 
     >>> group_norm([[1.0, 3.0, 10.0, 30.0]], 2, eps=0)
     array([[-1.,  1., -1.,  1.]])
     """
-    describe, options = _describe.group_norm, (num_groups, bool(return_stats))
-    if activation is not None:
-        return run(ACTIVATED[describe], (options, activation), eps, x, weight, bias, out)
-    return run(describe, options, eps, x, weight, bias, out)
+    return run(
+        bind(
+            describe.group_norm, eps, num_groups, dtype, return_stats, activation,
+            x=x, weight=weight, bias=bias, y=out,
+        )
+    )  # fmt: skip
 
 
-@overload
+@untraced
 def instance_norm(
     x: Input,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[False] = ...,
-    activation: Activation = ...,
-) -> Array: ...
-@overload
-def instance_norm(
-    x: Input,
-    weight: Input | None = ...,
-    bias: Input | None = ...,
-    *,
-    eps: float = ...,
-    out: Output = ...,
-    return_stats: Literal[True],
-    activation: Activation = ...,
-) -> Three: ...
-def instance_norm(
-    x: Input,
-    weight: Input | None = None,
-    bias: Input | None = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     eps: float = 1e-5,
-    out: Output = None,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
     return_stats: bool = False,
     activation: Activation = None,
-) -> Any:
-    """Group norm with one channel to a group.
+) -> Array | tuple[Array, Array, Array]:
+    """Layer norm over each channel of each sample. This is group norm with C groups.
+
+    Args:
+        x: An array of shape (N, C, ...).
+        weight, bias: Arrays of shape (C,) or (N, C).
+        eps: Is added to the biased variance.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        return_stats: Whether to return the statistics too.
+        activation: "relu", "silu", "gelu" or "gelu_tanh". It is applied before y is rounded.
+
+    Returns:
+        y, or (y, mean, inv_std). The statistics have the shape (N, C).
 
     >>> instance_norm([[[1.0, 3.0], [10.0, 30.0]]], weight=[1, 2], eps=0)
     array([[[-1.,  1.],
             [-2.,  2.]]])
     """
-    describe, options = _describe.instance_norm, bool(return_stats)
-    if activation is not None:
-        return run(ACTIVATED[describe], (options, activation), eps, x, weight, bias, out)
-    return run(describe, options, eps, x, weight, bias, out)
+    return run(
+        bind(
+            describe.instance_norm, eps, dtype, return_stats, activation,
+            x=x, weight=weight, bias=bias, y=out,
+        )
+    )  # fmt: skip
 
 
 def get_include() -> str:
-    """The folder that holds armnorm.h, the C interface that the extension exports.
+    """Finds armnorm.h, the C interface that the extension exports.
+
+    Returns:
+        The path of the folder that holds the header.
 
     >>> import os
     >>> os.listdir(get_include())

@@ -6,6 +6,8 @@ checked at once. A `weight` or `bias` that is the same for every row is loaded a
 differs by row stays lazy. In place of `out`, `dtype` gives the result's type.
 """
 
+from __future__ import annotations  # help() then shows each type by its short name
+
 import math
 import operator
 import warnings
@@ -16,19 +18,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from armnorm import _checks, _functions
-from armnorm._extras import extra
-from armnorm._types import (
-    Activation,
-    Array,
-    Axis,
-    DType,
-    Shape,
-    compute_type,
-    float_type,
-    is_float,
-    widened,
-)
+from armnorm import _functions
+from armnorm._core import arrays, options
+from armnorm._core.extras import extra
+from armnorm._core.jobs import in_rank
+from armnorm._core.parameters import parameter
+from armnorm._core.results import result_type
+from armnorm._core.types import DType, statistics_type, widened
+from armnorm._types import Activation, Array, Axis, Shape
 
 with extra("dask", "dask[array]"):
     import dask.array as da
@@ -54,9 +51,9 @@ def layer_norm(
     >>> layer_norm(da.from_array([[1.0, 3.0]], chunks=1), eps=0).compute()
     array([[-1.,  1.]])
     """
-    _checks.activation(activation)
-    options: dict[str, Any] = {"eps": _checks.eps(eps), "activation": activation}
-    norm = partial(_functions.layer_norm, **options, return_stats=return_stats)
+    options.activation(activation)
+    chosen: dict[str, Any] = {"eps": options.eps(eps), "activation": activation}
+    norm = partial(_functions.layer_norm, **chosen, return_stats=return_stats)
     return _map(norm, x, axis, dtype, 2 if return_stats else 0, weight=weight, bias=bias)
 
 
@@ -75,8 +72,8 @@ def rms_norm(
     >>> rms_norm(da.from_array([2.0, -2.0], chunks=1), eps=0).compute()
     array([ 1., -1.])
     """
-    _checks.activation(activation)
-    norm = partial(_functions.rms_norm, eps=_checks.eps(eps), activation=activation)
+    options.activation(activation)
+    norm = partial(_functions.rms_norm, eps=options.eps(eps), activation=activation)
     return _map(norm, x, axis, dtype, 0, weight=weight, bias=bias)
 
 
@@ -97,14 +94,14 @@ def gated_rms_norm(
     """
     x, gate = _lazy("x", x), _lazy("gate", gate)
     if str(gate.shape) != str(x.shape):  # unknown sizes are NaN, which equals nothing
-        _checks.same_shape("gate", gate, x.shape)
-    order = _checks.norm_before_gate(norm_before_gate)
-    norm = partial(_gated_block, norm_before_gate=order, eps=_checks.eps(eps))
+        arrays.same_shape("gate", gate, x.shape)
+    order = options.norm_before_gate(norm_before_gate)
+    norm = partial(_gated_block, norm_before_gate=order, eps=options.eps(eps))
     return _map(norm, x, -1, dtype, 0, gate, weight=weight)
 
 
-def _gated_block(*arrays: Any, axis: Shape, **options: Any) -> Array:
-    return _functions.gated_rms_norm(*arrays, **options)
+def _gated_block(*blocks: Any, axis: Shape, **chosen: Any) -> Any:
+    return _functions.gated_rms_norm(*blocks, **chosen)
 
 
 def lp_normalize(
@@ -124,18 +121,18 @@ def lp_normalize(
     >>> lp_normalize(da.from_array([-2.0, -8.0]), np.inf, scale=127, dtype=np.int8).compute()
     array([ -32, -127], dtype=int8)
     """
-    _checks.scale(scale)
-    options: dict[str, Any] = {"p": _checks.norm_order(p), "eps": _checks.eps(eps)}
-    norm = partial(_functions.lp_normalize, **options, scale=float(scale), return_norm=return_norm)
+    options.scale(scale)
+    chosen: dict[str, Any] = {"p": options.norm_order(p), "eps": options.eps(eps)}
+    norm = partial(_functions.lp_normalize, **chosen, scale=float(scale), return_norm=return_norm)
     return _map(norm, x, axis, dtype, 1 if return_norm else 0)
 
 
 def _lazy(name: str, value: Any) -> Any:
     if not isinstance(value, da.Array):
-        return da.from_array(_checks.input_array(value, name))
-    _checks.real_array(name, value._meta)  # an empty array of the chunks' class and type
+        return da.from_array(arrays.input_array(value, name))
+    arrays.real_array(name, value._meta)  # an empty array of the chunks' class and type
     if value.ndim == 0:
-        _checks.input_array(np.zeros(()), name)
+        arrays.input_array(np.zeros(()), name)
     return value
 
 
@@ -149,7 +146,7 @@ def _map(
     **parameters: Any,
 ) -> Any:
     x = _lazy("x", x)
-    axes, dtype = _checks.axes(axis, x.ndim), _result_type(x, dtype)
+    axes, dtype = options.axes(axis, x.ndim), result_type(x.dtype, dtype)
     if any(math.isnan(x.shape[each]) for each in axes):
         raise ValueError(
             f"x has shape {x.shape}; its rows' length must be known: call x.compute_chunk_sizes()"
@@ -160,63 +157,50 @@ def _map(
     def meta(dtype: DType) -> dict[str, Any]:
         return {"dtype": dtype, "meta": np.empty((0,) * x.ndim, dtype)}
 
-    on_block = partial(_on_block, partial(norm, axis=axes), dtype)
+    on_block = partial(norm, axis=axes, dtype=dtype)
     results = da.map_blocks(on_block, x, *(_cut_like(x, each) for each in given), **meta(dtype))
     if not statistics:
         return results
     # Each block of `results` is a tuple, which is computed once and then taken apart.
     y = results.map_blocks(operator.itemgetter(0), **meta(dtype))
     chunks = [(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)]
+    statistic = meta(statistics_type(x.dtype, dtype))
     return y, *(
-        results.map_blocks(operator.itemgetter(index), chunks=chunks, **meta(compute_type(x.dtype)))
+        results.map_blocks(operator.itemgetter(index), chunks=chunks, **statistic)
         for index in range(1, statistics + 1)
     )
-
-
-def _on_block(norm: Callable[..., Any], dtype: DType, x: Array, *parameters: Array | None) -> Any:
-    out = None if dtype == float_type(x.dtype) else np.empty_like(x, dtype)
-    return norm(x, *parameters, out=out)
-
-
-def _result_type(x: Any, wanted: Any) -> DType:
-    dtype = float_type(x.dtype) if wanted is None else np.dtype(wanted)
-    if not (is_float(dtype) or dtype in (np.int8, np.uint8)):
-        raise TypeError(
-            f"dtype is {dtype}; it must be float16, bfloat16, float32, float64, int8 or uint8"
-        )
-    return dtype
 
 
 def _parameter(name: str, value: Any, x: Any, axes: Shape) -> Any:
     """None, a scalar, or an array of x's rank, which is lazy only if it differs by row."""
     if isinstance(value, da.Array) and not math.isnan(value.size):
         blank = np.broadcast_to(
-            np.zeros((), _checks.real_array(name, value._meta).dtype), value.shape
+            np.zeros((), arrays.real_array(name, value._meta).dtype), value.shape
         )
         if _differs_by_row(_parameter_in_rank(name, blank, x, axes), axes):
-            return value[(None,) * (x.ndim - value.ndim)]
+            return in_rank(value, x.ndim)
     if value is None:
         return None
-    given = value.compute() if isinstance(value, da.Array) else _checks.parameter_array(name, value)
+    given = value.compute() if isinstance(value, da.Array) else arrays.parameter_array(name, value)
     own = widened(_parameter_in_rank(name, given, x, axes))  # the caller may yet change theirs
     return da.from_array(own, chunks=-1) if _differs_by_row(own, axes) else own
 
 
 def _parameter_in_rank(name: str, value: Any, x: Any, axes: Shape) -> Array:
-    checked = _checks.parameter(name, value, x.shape, axes)
+    checked = parameter(name, value, x.shape, axes)
     assert checked is not None
-    return checked[(None,) * (x.ndim - checked.ndim)] if checked.ndim else checked
+    return in_rank(checked, x.ndim) if checked.ndim else checked
 
 
-def _differs_by_row(parameter: Array, axes: Shape) -> bool:
-    return any(size != 1 and axis not in axes for axis, size in enumerate(parameter.shape))
+def _differs_by_row(values: Array, axes: Shape) -> bool:
+    return any(size != 1 and axis not in axes for axis, size in enumerate(values.shape))
 
 
-def _cut_like(x: Any, parameter: Any) -> Any:
-    if not isinstance(parameter, da.Array):
-        return parameter
-    pairs = zip(parameter.shape, x.chunks, strict=True)
-    return _rechunk(parameter, [(1,) if size == 1 else sizes for size, sizes in pairs])
+def _cut_like(x: Any, other: Any) -> Any:
+    if not isinstance(other, da.Array):
+        return other
+    pairs = zip(other.shape, x.chunks, strict=True)
+    return _rechunk(other, [(1,) if size == 1 else sizes for size, sizes in pairs])
 
 
 def _rechunk(array: Any, chunks: list[Shape]) -> Any:

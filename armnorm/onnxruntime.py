@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from armnorm._extras import extra
+from armnorm._core.extras import extra
 from armnorm._onnxruntime.library import library_path
 from armnorm._onnxruntime.patching import blank_session, patch, unpatch
 from armnorm._onnxruntime.sessions import served

@@ -6,7 +6,7 @@ being recorded. docs/pytorch.md lists the cases.
 
 from typing import Any
 
-from armnorm._extras import extra
+from armnorm._core.extras import extra
 from armnorm._torch.report import Report
 
 with extra("torch", "torch"):

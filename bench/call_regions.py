@@ -11,7 +11,8 @@ import ml_dtypes
 import numpy as np
 
 import armnorm
-from armnorm import _route, onnx, paddle
+from armnorm import onnx, paddle
+from armnorm._core import native
 from armnorm._types import Array
 
 PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())["calls"]
@@ -105,7 +106,7 @@ def spellings(folder: str) -> None:
     region = partial(as_written, names=names)
     for source in SPELLINGS:
         region(source, source)
-    region("the first, on a shape not seen before", SPELLINGS[0], before=_route.plans.clear)
+    region("the first, on a shape not seen before", SPELLINGS[0], before=native.cache.clear)
     region("the markers alone", "pass")
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import armnorm
-from armnorm import _native
 from armnorm import onnx as ops
 
 import onnx_cases
@@ -23,8 +22,8 @@ def cases():
 def test_onnxs_50_node_tests_run_in_our_kernels(backend, cases, monkeypatch):
     from onnx.reference import ReferenceEvaluator
 
-    jobs, real = [], _native.run
-    monkeypatch.setattr(_native, "run", lambda *a: (jobs.append(a), real(*a))[1])
+    jobs, real = [], ops.run
+    monkeypatch.setattr(ops, "run", lambda *a: (jobs.append(a), real(*a))[1])
     assert len(cases) == 50
     for name, model, data_sets, tolerances in cases:
         evaluator = ReferenceEvaluator(model, new_ops=ops.reference_ops())

@@ -136,3 +136,51 @@ def test_the_total_holds_both_types():
         ("i1", "f2", "f8"),
     ]:
         assert armnorm.add_rms_norm(np.ones(2, first), np.ones(2, second))[1].dtype == both
+
+
+WITH_DTYPE = {
+    "layer_norm": armnorm.layer_norm,
+    "rms_norm": armnorm.rms_norm,
+    "gated_rms_norm": lambda x, **o: armnorm.gated_rms_norm(x, x, norm_before_gate=True, **o),
+    "lp_normalize": lambda x, **o: armnorm.lp_normalize(x, scale=100, **o),
+    "group_norm": lambda x, **o: armnorm.group_norm(x, 2, **o),
+    "instance_norm": armnorm.instance_norm,
+}
+every_function_with_dtype = pytest.mark.parametrize("function", WITH_DTYPE.values(), ids=WITH_DTYPE)
+
+
+@every_function_with_dtype
+def test_dtype_gives_what_an_out_of_that_type_would(function, dtype):
+    spellings = [dtype, dtype.type, "f4", float, np.dtype(">f4"), np.int8, "uint8", np.float16]
+    for x in (normal((2, 4, 9), dtype), (normal((9, 4, 2)) * 99).astype(np.int16).T):
+        for wanted in spellings * 2:
+            y = function(x, dtype=wanted)
+            assert_same_bits(y, function(x, dtype=wanted, out=np.empty_like(x, wanted)))
+            assert_same_bits(y, function(x, out=np.empty_like(x, wanted)))
+            assert y.flags.f_contiguous == x.flags.f_contiguous
+
+
+@every_function_with_dtype
+def test_a_dtype_that_a_result_cannot_have(function):
+    x, out = normal((2, 4, 9)), np.zeros((2, 4, 9), np.float32)
+    function(x, dtype=np.float32, out=out.copy())
+    for wanted in (np.int32, bool, complex, np.longdouble, "U3", object):
+        with pytest.raises(TypeError, match=r"^dtype is .*; it must be float16, .* or uint8"):
+            function(x, dtype=wanted)
+    for wanted in ("real", 3, x):
+        with pytest.raises(TypeError, match=r"(?s)^dtype is .*which NumPy does not know"):
+            function(x, dtype=wanted)
+    with pytest.raises(TypeError, match=r"^dtype is float64, but out has dtype float32"):
+        function(x, dtype=np.float64, out=out)
+    assert not out.any()
+
+
+def test_the_statistics_of_small_integers_have_the_type_that_they_were_computed_in():
+    for kind, wanted, statistics in [
+        ("i2", None, "f8"),
+        ("i2", "f4", "f4"),
+        ("?", "f2", "f4"),
+        ("i4", "f4", "f8"),
+    ]:
+        _, mean, _ = armnorm.layer_norm(np.arange(2).astype(kind), dtype=wanted, return_stats=True)
+        assert (mean.dtype, mean[0]) == (statistics, 0.5)

@@ -1,7 +1,9 @@
 """Importing, settings and the command line."""
 
+import ast
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,3 +120,14 @@ def test_the_benchmark_reports_errors_and_losses(monkeypatch):
     assert all(0 < error < 1e-6 for error in result["error"].values())
     result["seconds"] |= {"armnorm": 2.0, "numpy": 1.0}
     assert "add_rms_norm float32 2x16: 0.50 times as fast as numpy" in bench.table([result])
+
+
+def test_the_core_imports_nothing_above_it():
+    files = list(Path(armnorm.__file__).parent.glob("_core/*.py"))
+    imported = set()
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+        if isinstance(node, ast.ImportFrom):
+            imported |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            imported |= {alias.name for alias in node.names}
+    assert {name.split(".")[1] for name in imported if "armnorm" in name} == {"_core", "_kernels"}

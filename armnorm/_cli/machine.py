@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import armnorm
-from armnorm import _native
+from armnorm._core import native
 
 # What Linux reports for Arm's own cores, in place of a name.
 _ARM_PARTS = {
@@ -53,7 +53,7 @@ def facts() -> dict[str, str | int]:
 def _why_not_neon() -> str:
     if armnorm.get_backend() == "neon":
         return ""
-    reason = _native.why_no_neon() or f"ARMNORM_BACKEND={os.environ.get('ARMNORM_BACKEND')}"
+    reason = native.why_no_neon() or f"ARMNORM_BACKEND={os.environ.get('ARMNORM_BACKEND')}"
     return f" (not NEON, because {reason})"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from armnorm import _kernels
-from armnorm._extras import extra
+from armnorm._core.extras import extra
 
 # In the order of `enum domain` in csrc/onnxruntime/node.h.
 OWN, ONNX, MICROSOFT = _DOMAINS = "armnorm", "", "com.microsoft"

@@ -19,17 +19,14 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 from torch.utils._device import DeviceContext
 
-from armnorm._native import bind, patch_layout
-from armnorm._route import plans
+from armnorm._core.native import bind_trusted
+from armnorm._core.run import run
 from armnorm._torch.guards import ABSENT, Guards, tensor_named
-from armnorm._torch.plans import plan_for
+from armnorm._torch.prepare import prepare_call
 from armnorm._torch.recognize import Recognizer, recognizer_for
 from armnorm._torch.report import Calls
 
 PATCH = "_armnorm_patch"  # its name in the module's __dict__
-
-# What torch.compile's own code allocates with. It takes half the time of torch.empty_like.
-_empty = torch._C._dynamo.guards._empty_strided_cpu
 
 
 @dataclass(slots=True)
@@ -103,19 +100,19 @@ def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool 
     if is_grad_enabled() and _need_gradients(x, weight, bias):
         return "gradients are being recorded; call it under torch.inference_mode()"
 
-    # As in _route.run, but with the plan's own eps and a tensor as the result.
-    plan: Any = plans.get(key := patch_layout(recognizer, None, x, weight, bias))
-    if type(plan) is not tuple:
+    # The job has an eps of its own, which takes the place of this one.
+    bound = bind_trusted(recognizer, 0.0, x=x, weight=weight, bias=bias)
+    if type(bound) is not tuple:
         if recognizer.guards.refusal:
             return recognizer.guards.refusal
         if not all(each is None or isinstance(each, Tensor) for each in (weight, bias)):
             return _guard_again(module, original, patch, x, is_retry)
-        if type(plan := plan_for(key, recognizer, x, weight, bias)) is str:
-            return plan
-    run, native, eps, shape, strides, dtype, _ = plan
-    y = _empty(shape, strides, dtype)
-    failed = run(bind(native, x, weight, bias, None, y), eps)
-    return "there was no memory for scratch space" if failed else y
+        if type(bound := prepare_call(bound.key, recognizer, bound.arrays)) is str:
+            return bound
+    try:
+        return run(bound)
+    except MemoryError:
+        return "there was no memory for scratch space"
 
 
 def _normalize_under_mode(*arguments: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from armnorm._native import stride_pattern
+from armnorm._core.native import stride_pattern
 from armnorm._torch.algebra import Normalized
 from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.threads import on_this_thread

@@ -15,9 +15,9 @@ from typing import TypeAlias
 
 import torch
 
-from armnorm import _native
+from armnorm._core import native
 
-Run: TypeAlias = Callable[[bytes, float], int]
+Run: TypeAlias = Callable[[bytes], int]
 
 _SHARED_FROM = 1 << 16  # elements. The runtime gives a smaller job to one thread.
 _TORCH = ctypes.CDLL(torch._C.__file__)  # also finds the functions of the libraries that it loaded
@@ -28,12 +28,12 @@ _PARALLEL = ctypes.cast(getattr(_TORCH, "GOMP_parallel", 0), ctypes.c_void_p).va
 def run_for(rows: int, length: int) -> Run:
     """What runs a job of this size. torch never shares out a lone row, so that goes to the pool."""
     if rows * length < _SHARED_FROM:
-        return _native.run
+        return native.run
     return partial(_run_on_threads, _PARALLEL if rows > 1 else 0)
 
 
-def _run_on_threads(parallel: int, call: bytes, eps: float) -> int:
-    return _native.run_on_openmp(call, eps, parallel, torch.get_num_threads())
+def _run_on_threads(parallel: int, call: bytes) -> int:
+    return native.run_on_openmp(call, parallel, torch.get_num_threads())
 
 
 @contextmanager

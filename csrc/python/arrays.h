@@ -2,8 +2,12 @@
  * Asking NumPy, the buffer protocol or cffi would cost more than normalising a row. */
 #pragma once
 
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED /* free-threaded Python has no stable ABI */
 #undef Py_LIMITED_API
 #define Py_LIMITED_API 0x030A0000
+#endif
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdbool.h>
 
@@ -19,10 +23,22 @@ static inline PyObject *attribute_or_null(PyObject *object, const char *name) {
     return value;
 }
 
+/* An array of any library. */
+struct view {
+    char *data;
+    bool writable;
+    intptr_t type; /* tells the element types of one library apart */
+    char byte_order;
+    int rank;
+    const Py_ssize_t *shape, *strides;        /* the strides are in bytes */
+    Py_ssize_t storage[2 * ARMNORM_MAX_AXES]; /* for those two, if the array has them otherwise */
+};
+
 /* ---- numpy.c ---- */
 
-/* The first fields of NumPy's objects, which are the same in NumPy 1 and 2. Its headers would make
- * NumPy a build dependency; _native.py tests these on import instead. */
+/* The first fields of NumPy's objects, which are the same in NumPy 1 and 2. native.py tests them on
+ * import. NumPy's headers would make NumPy a build dependency, which has no wheel for armv7l, and
+ * each cross build would need a copy of them that is configured for its target. */
 struct numpy_dtype {
     PyObject head;
     PyTypeObject *scalar;
@@ -39,10 +55,13 @@ struct numpy_array {
     int flags;
 };
 
-enum { NUMPY_C_CONTIGUOUS = 1, NUMPY_WRITABLE = 0x400 };
+enum { NUMPY_WRITABLE = 0x400 };
 
-extern struct numpy_types {
-    PyTypeObject *ndarray, *integer, *floating;
+extern struct numpy_api {
+    PyTypeObject *ndarray, *dtype, *integer, *floating;
+    /* PyArray_NewFromDescr, which takes over the reference to the dtype. */
+    PyObject *(*new_array)(PyTypeObject *type, PyObject *dtype, int rank, const Py_ssize_t *shape,
+                           const Py_ssize_t *strides, void *data, int flags, PyObject *parent);
 } armnorm_numpy;
 
 bool armnorm_import_numpy(void);
@@ -57,40 +76,41 @@ static inline bool is_scalar(PyObject *object, PyTypeObject *kind) {
            PyObject_TypeCheck(object, kind);
 }
 
-static inline bool is_real_scalar(PyObject *object) {
-    return is_scalar(object, armnorm_numpy.floating) || is_scalar(object, armnorm_numpy.integer);
-}
-
 /* ---- dlpack.c ---- */
 
-struct dlpack_type {
-    uint8_t kind, bits;
-    uint16_t lanes;
-};
-
-struct tensor {
-    char *data;
-    bool writable;
-    struct dlpack_type type;
-    int rank;
-    Py_ssize_t shape[ARMNORM_MAX_AXES], strides[ARMNORM_MAX_AXES]; /* in bytes, as NumPy's */
-};
+/* The checks that cost a call of torch each. A patched module goes without them: it trusts a
+ * storage's size as its own forward does, and it has looked for gradients already. */
+enum tensor_checks { TRUST_TENSORS, CHECK_STORAGE_AND_GRADIENTS };
 
 /* Reads a DLPack capsule, a torch tensor, or an object whose type has DLPack's table of C
- * functions. Returns false, with no exception set, for all else, and unless the values lie in the
- * CPU's memory. `check_storage` also refuses a torch tensor whose storage has been shrunk. */
-bool armnorm_read_tensor(PyObject *object, struct tensor *tensor, bool check_storage);
+ * functions. Returns false, with no exception set, for anything else, for values that do not lie
+ * in the CPU's memory, and for a tensor that fails the checks. */
+bool armnorm_read_tensor(PyObject *object, struct view *view, enum tensor_checks checks);
 
-/* These take a tensor that has been read in this call, so its values are known to be there. */
-bool armnorm_reread_tensor(PyObject *object, struct tensor *tensor);
+/* For a tensor that has just been allocated, and so needs no checks. */
 bool armnorm_tensor_address(PyObject *object, char **address);
 
-/* ---- The module's functions. Each is described where it is defined. ---- */
-
-typedef PyObject *fast_function(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-fast_function armnorm_python_layout, armnorm_python_patch_layout, armnorm_python_new_results,
-    armnorm_python_bind;
-PyObject *armnorm_python_result_specs(PyObject *module, PyObject *arrays);
-PyObject *armnorm_python_stride_pattern(PyObject *module, PyObject *tensor);
-PyObject *armnorm_python_plan(PyObject *module, PyObject *arguments);
 PyObject *armnorm_python_tensor(PyObject *module, PyObject *object);
+
+/* Reads an array, a NumPy scalar or a tensor. Returns false if Python must convert it first. */
+static inline bool read_view(PyObject *object, struct view *view, enum tensor_checks checks) {
+    const struct numpy_array *array = as_numpy(object);
+    if (array) {
+        view->data = array->data;
+        view->writable = array->flags & NUMPY_WRITABLE;
+        view->type = (intptr_t)array->dtype->scalar;
+        view->byte_order = array->dtype->byte_order;
+        view->rank = array->rank;
+        view->shape = array->shape;
+        view->strides = array->strides;
+        return true;
+    }
+    if (is_scalar(object, armnorm_numpy.floating) || is_scalar(object, armnorm_numpy.integer)) {
+        view->data = (char *)(object + 1);
+        view->writable = false;
+        view->type = view->byte_order = view->rank = 0; /* the scalar's class says its type */
+        view->shape = view->strides = view->storage;
+        return true;
+    }
+    return armnorm_read_tensor(object, view, checks);
+}

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "python/binding.h"
+#include "python/cffi.h"
 
 /* ---- Running on its threads ---- */
 

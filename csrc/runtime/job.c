@@ -58,5 +58,6 @@ enum armnorm_status armnorm_run(const struct armnorm_job *job) {
     if (status != ARMNORM_OK) return status;
     char *data[ROLES];
     for (enum role role = X; role < ROLES; role++) data[role] = array_of(job, role)->data;
+    if (armnorm_overlaps(&plan, data)) return ARMNORM_OVERLAP;
     return armnorm_run_plan(&plan, data, fabs(job->eps), job->threads, THREAD_ELEMENTS);
 }

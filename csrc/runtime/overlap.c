@@ -46,7 +46,7 @@ static bool interleave(const struct plan *plan, char *const data[ROLES], enum ro
 }
 
 bool armnorm_overlaps(const struct plan *plan, char *const data[ROLES]) {
-    EACH_ROLE(output, plan->may_overlap) {
+    EACH_ROLE(output, is_empty(plan) ? 0 : plan->may_overlap) {
         const struct extent *own = &plan->extents[output];
         uintptr_t low = (uintptr_t)data[output] + (uintptr_t)own->low;
         uintptr_t high = (uintptr_t)data[output] + (uintptr_t)own->high;

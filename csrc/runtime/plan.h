@@ -76,6 +76,9 @@ static inline struct armnorm_array *array_of(const struct armnorm_job *job, enum
 /* Reads no array, nor eps or the threads. */
 enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan *plan);
 
+/* Whether an output might spoil another array. A host asks this before it runs a plan. */
+bool armnorm_overlaps(const struct plan *plan, char *const data[ROLES]);
+
 enum { THREAD_ELEMENTS = 1 << 17 }; /* the least that repays waking a thread */
 
 /* Takes one of the threads for each `per_thread` elements. */
@@ -87,9 +90,6 @@ enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned pr
 void armnorm_arrange_axes(const struct armnorm_job *job, struct plan *plan);
 void armnorm_plan_staging(struct plan *plan);
 void armnorm_measure_extents(struct plan *plan);
-
-/* The parts of armnorm_run_plan. */
-bool armnorm_overlaps(const struct plan *plan, char *const data[ROLES]);
 
 /* What one thread keeps from tile to tile. */
 struct worker {

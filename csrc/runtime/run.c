@@ -124,7 +124,6 @@ static enum armnorm_status fill_empty_rows(const struct plan *plan, char *const 
 enum armnorm_status armnorm_run_plan(const struct plan *plan, char *const data[ROLES], double eps,
                                      const struct armnorm_threads *threads, size_t per_thread) {
     if (is_empty(plan)) return fill_empty_rows(plan, data);
-    if (plan->may_overlap && armnorm_overlaps(plan, data)) return ARMNORM_OVERLAP;
     size_t worth = plan->blocks * plan->rows * plan->length / per_thread;
     size_t count = threads && threads->run ? larger(smaller(threads->count, worth), 1) : 1;
     struct team team = {share, threads, count};

@@ -24,6 +24,6 @@ def kernel_calls(monkeypatch):
     """Grows by one whenever a patched module reaches the C kernels."""
     from armnorm._torch import call
 
-    calls, real = [], call.bind
-    monkeypatch.setattr(call, "bind", lambda *a: (calls.append(a), real(*a))[1])
+    calls, real = [], call.run
+    monkeypatch.setattr(call, "run", lambda *a: (calls.append(a), real(*a))[1])
     return calls

@@ -7,12 +7,13 @@ import scipy.sparse
 import torch
 import torch.testing._internal.distributed.fake_pg
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.distributed.tensor import DeviceMesh, DTensor
 
 import armnorm
-from armnorm import _native
+from armnorm._core import native
 
-from support import ROOT, assert_same_bits, run_examples
+from support import ROOT, assert_same_bits, run_examples, run_script
 
 
 def as_numpy(tensor):
@@ -21,6 +22,7 @@ def as_numpy(tensor):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])
+@torch.no_grad()
 def test_tensors_as_inputs_and_outputs(dtype, monkeypatch):
     module = torch.nn.LayerNorm(24, dtype=dtype)
     for parameter in module.parameters():
@@ -32,7 +34,7 @@ def test_tensors_as_inputs_and_outputs(dtype, monkeypatch):
         for planned in (False, True):
             with monkeypatch.context() as patched:
                 if planned:
-                    patched.setattr(_native, "plan", None)
+                    patched.setattr(native, "prepare", None)
                 assert_same_bits(armnorm.layer_norm(x, w, b), right)
                 assert_same_bits(armnorm.LayerNorm(w, b)(x), right)
                 out = torch.zeros(x.shape, dtype=dtype)
@@ -89,7 +91,89 @@ def test_the_patch_sees_a_storage_freed_and_allocated_again():
     part = whole[8:]
     for size in (64, 0, 64, 0):
         whole.untyped_storage().resize_(size)
-        assert bool(_native.patch_layout(None, None, part)) == bool(size)
+        assert bool(native.bind_trusted(None, 0.0, x=part).key) == bool(size)
+
+
+@pytest.mark.parametrize("name", ["x", "residual", "weight", "bias", "out", "sum_out"])
+def test_a_tensor_that_needs_gradients_is_refused_while_they_are_recorded(name):
+    def arguments(tensor):
+        return {"x": torch.randn(4, 8), "residual": torch.randn(4, 8), name: tensor}
+
+    leaf = torch.randn(4, 8, requires_grad=True)
+    message = rf"^{name} requires gradients.*torch\.no_grad\(\).*{name}\.detach\(\)"
+    for _ in range(2):  # the second round meets the calls that the first has prepared
+        for tensor in (leaf * 1, leaf, torch.nn.Parameter(leaf.detach())):
+            before = tensor.detach().clone()
+            with pytest.raises(RuntimeError, match=message):
+                armnorm.add_layer_norm(**arguments(tensor))
+            assert torch.equal(tensor, before)
+            armnorm.add_layer_norm(**arguments(tensor.detach()))
+            with torch.no_grad():
+                armnorm.add_layer_norm(**arguments(tensor))
+
+
+def test_gradients_are_refused_on_every_way_in():
+    w = torch.randn(2, 8, requires_grad=True)
+    h, x = w * 1, torch.randn(2, 8)
+    for call in [
+        lambda: armnorm.layer_norm(h, out=h),
+        lambda: armnorm.layer_norm(list(h)),
+        lambda: armnorm.rms_norm(h[:0]),
+        lambda: armnorm.gated_rms_norm(x, h, norm_before_gate=True),
+        lambda: armnorm.lp_normalize(x, scale=h[0, 0]),
+        lambda: armnorm.LayerNorm(h[0]),
+        lambda: armnorm.onnx.layer_normalization(x, h),
+    ]:
+        with pytest.raises(RuntimeError, match="requires gradients"):
+            call()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # from torch's own rules for tangents
+def test_a_tensor_with_a_tangent_is_refused():
+    x = torch.randn(2, 8)
+    armnorm.layer_norm(x.clone(), out=x.clone())
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.clone(), torch.ones(2, 8))
+        for _ in range(2):
+            armnorm.layer_norm(x, out=x.clone())
+            with pytest.raises(RuntimeError, match="forward-mode gradient"):
+                armnorm.layer_norm(dual, out=dual)
+        assert torch.equal(dual, x)
+
+
+COMPILED = """
+    import sys, warnings, numpy as np, armnorm, torch, torch._dynamo
+    warnings.filterwarnings("error", ".*armnorm")
+    x, w, tensor = torch.randn(4, 8), torch.randn(8), torch.from_numpy
+    layer, swapped = armnorm.RMSNorm(w), x.numpy()[::-1].astype(">f4")
+    functions = [
+        lambda x: tensor(armnorm.layer_norm(x)),
+        lambda x: tensor(armnorm.layer_norm((x * 2).numpy(), return_stats=True)[0]) + 1,
+        lambda x: tensor(armnorm.rms_norm(x.bfloat16(), w, dtype=np.float32)),
+        lambda x: tensor(armnorm.group_norm(swapped, 2, x[0])),
+        lambda x: armnorm.add_rms_norm(x, x, out=x * 2)[0] + 1,
+        lambda x: tensor(layer(x * 2)),
+        lambda x: tensor(armnorm.onnx.lp_normalization(x)),
+        lambda x: tensor(armnorm.paddle.layer_norm(x)[0]),
+    ]
+"""
+
+
+def test_torch_compile_breaks_the_graph_and_runs():
+    """In a new process, since armnorm tells torch.compile to skip its code only once."""
+    run_script(COMPILED + """
+    for function in functions:
+        compiled = torch.compile(function, backend="eager")
+        for given in (x, x, torch.randn(3, 8)):
+            assert torch.equal(compiled(given), function(given))
+    """)  # fmt: skip
+
+
+def test_torch_compile_of_a_function_of_armnorms_itself():
+    run_script(COMPILED.replace('"error"', '"ignore"') + """
+    y = torch.compile(armnorm.layer_norm, backend="eager")(x, w)
+    assert np.array_equal(y, armnorm.layer_norm(x, w))
+    """)  # fmt: skip
 
 
 @pytest.mark.parametrize("name", ["out", "sum_out"])

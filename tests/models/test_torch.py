@@ -20,7 +20,7 @@ from torch.nn.utils import parametrize, prune
 from torch.overrides import TorchFunctionMode
 
 import armnorm
-from armnorm import _native
+from armnorm._core import native
 from armnorm._torch import threads
 from armnorm._torch.forward import original_class
 from armnorm.torch import patch, unpatch
@@ -237,7 +237,7 @@ def test_the_last_token_of_a_growing_sequence_is_planned_once(name, batch, monke
     module, stock, calls = pair(KNOWN[name])
     for length in range(2, 9):
         assert_alike(module, stock, torch.randn(batch, length, 8)[:, -1:])
-        monkeypatch.setattr(_native, "plan", None)
+        monkeypatch.setattr(native, "prepare", None)
     assert calls.served == 7
 
 
@@ -247,7 +247,7 @@ def test_shapes_in_rotation_are_planned_once(monkeypatch):
     for _ in range(2):
         for batch, length in itertools.product(range(1, 9), range(1, 513)):
             module(torch.empty(batch, length, 8))
-        monkeypatch.setattr(_native, "plan", None)
+        monkeypatch.setattr(native, "prepare", None)
     assert calls.served == 2 * 8 * 512
 
 
@@ -486,8 +486,8 @@ def test_tensors_of_a_torch_without_dlpacks_table_are_read_in_c_too():
     for x in torch.randn(3, 4, 16)[:, :, ::2]:
         older = x.as_subclass(Older)
         before = sys.getrefcount(older), older._use_count()
-        assert _native.layout(None, None, older)
-        assert _native.tensor(older) == _native.tensor(x)
+        assert native.bind(None, 0.0, x=older).key
+        assert native.tensor(older) == native.tensor(x)
         for given, values in [(older, x), (torch._neg_view(x).as_subclass(Older), -x)]:
             assert np.array_equal(armnorm.rms_norm(given), armnorm.rms_norm(values.numpy()))
         del given

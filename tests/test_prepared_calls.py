@@ -1,4 +1,4 @@
-"""A cached plan is never used for arrays that it does not fit, and the cache stays harmless."""
+"""A prepared call is never used for arrays that it does not fit, and the cache stays harmless."""
 
 import gc
 import inspect
@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import armnorm
-from armnorm import _jobs, _native, _route
+from armnorm._core import jobs, native, prepare
 
 from reference import assert_within_bound
 from support import assert_same_bits, normal, parameters, run_script
@@ -102,7 +102,7 @@ def test_a_call_is_not_changed_by_the_one_before(variation):
     (call, which), change = variation
     outcomes = []
     for first, second in itertools.permutations([(), (change, which)]):
-        _route.plans.clear()
+        native.cache.clear()
         outcomes.append([outcome(call, arguments(*each)) for each in (first, second, first)])
     (plain, changed_later, plain_again), (changed, plain_later, changed_again) = outcomes
     assert plain == plain_later == plain_again
@@ -118,7 +118,7 @@ def test_a_plan_follows_the_backend(call):
     by_backend = {}
     for name in armnorm.available_backends():
         armnorm.set_backend(name)
-        _route.plans.clear()
+        native.cache.clear()
         by_backend[name] = result()
     assert len({repr(found) for found in by_backend.values()}) == len(by_backend)
     for name, right in by_backend.items():
@@ -192,13 +192,14 @@ def test_every_spelling_is_planned_once_and_run_by_one_call(tmp_path, monkeypatc
         lambda: armnorm.onnx.group_normalization(x, w[:2], b, num_groups=2),
         lambda: armnorm.onnx.instance_normalization(x, w, b),
     ]
-    _route.plans.clear()
+    native.cache.clear()
     for call in calls:
         call()
-    runs, real = [], _native.run
-    monkeypatch.setattr(_native, "run", lambda *a: (runs.append(a), real(*a))[1])
-    monkeypatch.setattr(_native, "plan", None)
-    monkeypatch.setattr(_jobs, "Job", None)
+    runs = []
+    for _, prepared in native.cache.values():
+        monkeypatch.setattr(prepared, "run", lambda call: (runs.append(call), native.run(call))[1])
+    monkeypatch.setattr(native, "prepare", None)
+    monkeypatch.setattr(jobs, "Job", None)
     for call in calls:
         call()
     assert len(runs) == len(calls)
@@ -226,20 +227,20 @@ def test_slices_of_a_growing_sequence_share_a_plan(cut):
         yield from armnorm.paddle.layer_norm(x, w[0])
         yield armnorm.rms_norm(x, out=x)
 
-    _route.plans.clear()
+    native.cache.clear()
     counts = []
     for length in range(3, 8):
         arrays = [cut(normal((3, length, 24), seed=seed)) for seed in range(4)]
         dense = [array.copy() for array in arrays]
         for found, right in zip(results(*arrays), results(*dense), strict=True):
             assert np.allclose(found, right, rtol=1e-4, atol=1e-4)
-        counts.append(len(_route.plans))
+        counts.append(len(native.cache))
     assert len(set(counts)) == 1
 
 
 def test_shapes_in_rotation_find_their_plans(monkeypatch):
-    x, planned, real = normal((8, 512, 2)), [], _native.plan
-    monkeypatch.setattr(_native, "plan", lambda *a: (planned.append(None), real(*a))[1])
+    x, planned, real = normal((8, 512, 2)), [], native.prepare
+    monkeypatch.setattr(native, "prepare", lambda *a: (planned.append(None), real(*a))[1])
 
     def misses(lengths):
         for _ in range(2):
@@ -248,10 +249,10 @@ def test_shapes_in_rotation_find_their_plans(monkeypatch):
                 armnorm.rms_norm(x[:batch, :length])
         return len(planned)
 
-    _route.plans.clear()
+    native.cache.clear()
     assert misses(512) == 0
-    _route.plans.clear()
-    monkeypatch.setattr(_route, "MAX_PLANS", 64)
+    native.cache.clear()
+    monkeypatch.setattr(prepare, "CACHE_SIZE", 64)
     assert misses(10) < 60  # of 80, which is more than the cache holds
 
 
@@ -269,15 +270,15 @@ def test_the_cache_holds_no_array():
 
 
 def test_the_cache_is_bounded_under_threads(monkeypatch):
-    monkeypatch.setattr(_route, "MAX_PLANS", 8)
+    monkeypatch.setattr(prepare, "CACHE_SIZE", 8)
     x = normal((40, 24))
     right = armnorm.layer_norm(x)
 
     def work(task):
         rows = task * 7 % 40 + 1
         assert_same_bits(armnorm.layer_norm(x[:rows]), right[:rows])
-        return len(_route.plans)
+        return len(native.cache)
 
-    _route.plans.clear()
+    native.cache.clear()
     with ThreadPoolExecutor(4) as pool:
         assert max(pool.map(work, range(200))) <= 8 + 4

@@ -4,16 +4,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Runs the bytes that bind() returned. Returns an enum armnorm_status. */
-int armnorm_python_run(const char *call, double eps);
+/* Runs a call, which is the bytes that bind() or prepare() returned. Returns an armnorm_status. */
+int armnorm_python_run(const char *call);
 
 /* The same on an OpenMP team of this size, in place of the pool, given the address of
  * GOMP_parallel. If that is 0, at most `size` threads of the pool do the work. */
-int armnorm_python_run_on_openmp(const char *call, double eps, uintptr_t parallel, unsigned size);
+int armnorm_python_run_on_openmp(const char *call, uintptr_t parallel, unsigned size);
 
-/* Adds the functions of arrays.h to the module with this id(). They take Python objects, which cffi
+/* Completes the module with this id(). It adds the functions that take Python objects, which cffi
  * cannot pass. Returns 0 on success. */
-int armnorm_add_array_functions(uintptr_t module);
+int armnorm_complete_module(uintptr_t module);
 
 /* The backends that this CPU can run, by index, fastest first. The name is NULL past the last. */
 const char *armnorm_backend_name(size_t index);
@@ -21,7 +21,7 @@ const char *armnorm_current_backend_name(void);
 void armnorm_use_backend(size_t index);
 const char *armnorm_why_no_neon(void);
 
-size_t armnorm_usable_cpus(void); /* by the pool, if this thread calls */
+size_t armnorm_usable_cpus(void); /* the CPUs that the pool may use when this thread calls */
 size_t armnorm_get_threads(void);
 void armnorm_set_threads(size_t threads);
 

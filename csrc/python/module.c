@@ -1,23 +1,23 @@
 /* The extension's setup and its settings. */
-#include "python/arrays.h"
+#include "python/call.h"
 
+#include "python/cffi.h"
 #include "runtime/backend.h"
-#include "python/binding.h"
 
-int armnorm_add_array_functions(uintptr_t module) {
+int armnorm_complete_module(uintptr_t id) {
     static PyMethodDef functions[] = {
-        {"layout", (void *)armnorm_python_layout, METH_FASTCALL, NULL},
-        {"patch_layout", (void *)armnorm_python_patch_layout, METH_FASTCALL, NULL},
-        {"new_results", (void *)armnorm_python_new_results, METH_FASTCALL, NULL},
-        {"bind", (void *)armnorm_python_bind, METH_FASTCALL, NULL},
-        {"plan", armnorm_python_plan, METH_VARARGS, NULL},
-        {"result_specs", armnorm_python_result_specs, METH_O, NULL},
+        {"prepare", armnorm_python_prepare, METH_VARARGS, NULL},
+        {"bind", (void *)armnorm_python_bind, METH_FASTCALL | METH_KEYWORDS, NULL},
+        {"bind_trusted", (void *)armnorm_python_bind_trusted, METH_FASTCALL | METH_KEYWORDS, NULL},
         {"stride_pattern", armnorm_python_stride_pattern, METH_O, NULL},
         {"tensor", armnorm_python_tensor, METH_O, NULL},
         {0},
     };
+    PyObject *module = (PyObject *)id;
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi has released it */
-    int failed = !armnorm_import_numpy() || PyModule_AddFunctions((PyObject *)module, functions);
+    int failed = !armnorm_import_numpy() || !armnorm_set_up_bind(module) ||
+                 PyModule_AddFunctions(module, functions);
+    PyErr_Clear();
     PyGILState_Release(state);
     return failed;
 }

@@ -1,8 +1,8 @@
-"""The C library as Python sees it. No other module touches cffi."""
+"""The C library as Python sees it: the extension's functions, constants and job."""
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,30 +16,35 @@ LP_NORMS: dict[float, int] = {
     2: lib.ARMNORM_L2_NORM,
     np.inf: lib.ARMNORM_MAX_NORM,
 }
-ACTIVATIONS: dict[str, int] = {
+ACTIVATIONS: dict[str | None, int] = {
     "relu": lib.ARMNORM_RELU,
     "silu": lib.ARMNORM_SILU,
     "gelu": lib.ARMNORM_GELU,
     "gelu_tanh": lib.ARMNORM_GELU_TANH,
+    None: lib.ARMNORM_NO_ACTIVATION,
 }
-NO_ACTIVATION: int = lib.ARMNORM_NO_ACTIVATION
 NO_OVERLAP: int = lib.ARMNORM_NO_OVERLAP
-OVERLAP: int = lib.ARMNORM_OVERLAP
 MAX_THREADS: int = lib.MAX_THREADS
 
+_JOB = ffi.typeof("struct armnorm_job")
+# The roles that an array can have in a job, each with the offset of its field.
+ROLES: dict[str, int] = {
+    name: field.offset
+    for name, field in _JOB.fields
+    if field.type is ffi.typeof("struct armnorm_array")
+}
+
 # csrc/python/ describes these.
-if lib.armnorm_add_array_functions(id(_kernels)):
+if lib.armnorm_complete_module(id(_kernels)):
     raise ImportError(f"this armnorm cannot find the C interface of NumPy {np.__version__}")
-layout: Callable[..., bytes | None] = _kernels.layout
-patch_layout: Callable[..., bytes | None] = _kernels.patch_layout
-plan: Callable[..., bytes] = _kernels.plan
-result_specs: Callable[[tuple[Any, ...]], tuple[Any, ...]] = _kernels.result_specs
-new_results: Callable[[tuple[Any, ...], Any, Any], Any] = _kernels.new_results
-bind: Callable[..., bytes] = _kernels.bind
+cache: dict[bytes, Any] = _kernels.cache
+prepare: Callable[..., tuple[object, bytes]] = _kernels.prepare
+bind: Callable[..., Any] = _kernels.bind
+bind_trusted: Callable[..., Any] = _kernels.bind_trusted
 stride_pattern: Callable[[object], bytes | None] = _kernels.stride_pattern
 tensor: Callable[[object], tuple[Any, ...] | None] = _kernels.tensor
-run: Callable[[bytes, float], int] = lib.armnorm_python_run
-run_on_openmp: Callable[[bytes, float, int, int], int] = lib.armnorm_python_run_on_openmp
+run: Callable[[bytes], int] = lib.armnorm_python_run
+run_on_openmp: Callable[[bytes, int, int], int] = lib.armnorm_python_run_on_openmp
 usable_cpus: Callable[[], int] = lib.armnorm_usable_cpus
 use_backend: Callable[[int], None] = lib.armnorm_use_backend
 get_threads: Callable[[], int] = lib.armnorm_get_threads
@@ -56,6 +61,14 @@ class _TypeCodes(dict[Any, int]):
 
 
 TYPE_CODES = _TypeCodes()
+
+
+_JOB_POINTER, _JOB_SIZE = ffi.typeof("struct armnorm_job *"), ffi.sizeof(_JOB)
+
+
+def pack_job(fields: dict[str, Any]) -> bytes:
+    """A struct armnorm_job that has these fields set, and zeros in the others."""
+    return cast(bytes, ffi.buffer(ffi.new(_JOB_POINTER, {"size": _JOB_SIZE, **fields}))[:])
 
 
 def backend_names() -> list[str]:
@@ -75,11 +88,11 @@ def why_no_neon() -> str | None:
 def _check_array_fields() -> None:
     """The C side reads NumPy's objects without its headers. No other layout may pass unnoticed."""
     array, scalar = np.empty((3, 5), ">f4"), np.float64(2.5)
-    key = memoryview(layout(None, None, array) or b"").cast("P").tolist()
+    key = memoryview(bind(None, 0.0, x=array).key).cast("P").tolist()
     data = ffi.cast("uintptr_t *", id(array) + object.__basicsize__)[0]
     value = ffi.cast("double *", id(scalar) + object.__basicsize__)[0]
-    flags = 2 << 16 | 0x400 | ord(">")
-    if [data, value, *key[-6:]] != [array.ctypes.data, 2.5, flags, id(np.float32), 3, 5, 20, 4]:
+    flags = 2 << 16 | 4 << 10 | 1 << 8 | ord(">")  # as put_view in key.c packs them
+    if [data, value, *key[-4:]] != [array.ctypes.data, 2.5, flags, id(np.float32), 3, 5]:
         raise ImportError(f"this armnorm cannot read the arrays of NumPy {np.__version__}")
 
 

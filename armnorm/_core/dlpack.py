@@ -1,14 +1,18 @@
-"""Other libraries' arrays as NumPy views, through DLPack. np.from_dlpack would refuse bfloat16 and
-tensors that require gradients, and on NumPy 1 give nothing writable."""
+"""Other libraries' arrays as NumPy views, through DLPack.
+
+np.from_dlpack will not do. It refuses bfloat16, and a module's parameters even under
+torch.no_grad(). On NumPy 1 its result is never writable.
+"""
 
 import sys
+from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from armnorm import _native
-from armnorm._types import FOREIGN_BFLOAT16, Array, DType
+from armnorm._core import native
+from armnorm._core.types import FOREIGN_BFLOAT16, Array, DType
 
 # By DLPack's kind and bits.
 _TYPES: dict[tuple[int, int], DType] = {
@@ -19,8 +23,9 @@ _TYPES: dict[tuple[int, int], DType] = {
     (4, 16): FOREIGN_BFLOAT16,
     (6, 8): np.dtype(bool),
 }
+_TYPE_STRINGS = {code: dtype.str for code, dtype in _TYPES.items()}
 _CPU, _METAL = 1, 8
-_IN_CPU_MEMORY = (_CPU, 3, 11)
+_IN_CPU_MEMORY = (_CPU, 3, 11)  # the last two are CUDA's and ROCm's pinned memory
 _DEVICES = {2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 10: "ROCm", 13: "CUDA", 14: "oneAPI"}
 
 
@@ -32,11 +37,19 @@ def is_torch_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def mark_written(*outputs: Any) -> None:
-    """Autograd refuses a saved tensor whose version has changed, and else would use its values."""
+def announce_write(outputs: Iterable[Any]) -> None:
+    """Tells autograd that these will be written. It would otherwise compute gradients from the new
+    values of a tensor that it has saved."""
     for output in outputs:
-        if output is not None and is_torch_tensor(output) and not output.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(output)
+        if is_torch_tensor(output) and not output.is_inference():
+            autograd = sys.modules["torch"].autograd
+            dual = autograd.forward_ad
+            if dual._current_level >= 0 and dual.unpack_dual(output).tangent is not None:
+                raise RuntimeError(
+                    "an output has a forward-mode gradient, which armnorm cannot update; "
+                    "pass a tensor without one, as detach() gives"
+                )
+            autograd.graph.increment_version(output)
 
 
 def view(name: str, value: Any, writing: bool = False) -> Array:
@@ -52,7 +65,7 @@ def view(name: str, value: Any, writing: bool = False) -> Array:
             if hasattr(value, "__array__") and not writing:
                 return np.asarray(value)
             raise _unreadable(name, value, error) from error
-    found = _native.tensor(exported)
+    found = native.tensor(exported)
     if found is None:
         raise TypeError(
             f"{name} is a {_kind(value)} whose values are not laid out in the CPU's memory"
@@ -73,13 +86,12 @@ def view(name: str, value: Any, writing: bool = False) -> Array:
     interface = {
         "version": 3,
         "data": (address, not writable),
-        "typestr": f"|V{dtype.itemsize}",
+        "typestr": _TYPE_STRINGS[kind, bits],
         "shape": shape,
         "strides": strides,
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=(value, exported))).view(
-        dtype
-    )
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=(value, exported)))
+    return array.view(dtype) if dtype is FOREIGN_BFLOAT16 else array  # no string names that type
 
 
 def _kind(value: object) -> str:
@@ -105,16 +117,21 @@ def _check_device(name: str, value: Any, also: int = _CPU) -> int:
 
 
 def _plain_tensor(name: str, value: Any, writing: bool) -> Any:
-    """Takes off what torch keeps beside a tensor's memory, and DLPack would refuse or lose."""
+    """The tensor without its graph and its lazy negation, which DLPack would refuse or lose."""
     if "strided" not in str(value.layout) or value.is_nested:
         kind = "nested tensor" if value.is_nested else f"sparse or opaque tensor ({value.layout})"
         raise TypeError(f"{name} is a {kind}; pass a dense one, as with {name}.to_dense()")
     if writing and value.is_neg():
         raise TypeError(f"{name} is a negated view; pass a tensor that holds its own values")
     _check_device(name, value)
+    if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise RuntimeError(
+            f"{name} requires gradients, and armnorm computes none; call armnorm under "
+            f"torch.no_grad(), or pass {name}.detach()"
+        )
     try:
         plain = value.detach().resolve_conj().resolve_neg()
-        if not _native.tensor(plain):
+        if not native.tensor(plain):
             plain.__dlpack__()  # which says why
     except Exception as error:
         raise _unreadable(name, value, error) from error

@@ -1,18 +1,25 @@
 """The public functions. docs/api.md has what they share: types, layouts, `out` and errors.
 
+Each function is followed by the one that checks its arguments and describes its job. That one runs
+once for each layout, and takes the arrays by role: `y` is the caller's `out`. See armnorm/_core.
+
 Type checkers read _functions.pyi instead. It says how a result's type follows from the arguments.
 """
 
 from __future__ import annotations  # help() then shows each type by its short name
 
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from armnorm._core import describe, options
+from armnorm._core import arrays, jobs, native, options, results
 from armnorm._core.dynamo import untraced
+from armnorm._core.jobs import Job
 from armnorm._core.native import LAYER_NORM, RMS_NORM, bind
+from armnorm._core.parameters import parameter
 from armnorm._core.run import run
+from armnorm._core.types import sum_type
 from armnorm._types import Activation, Array, Axis, Input, Output, Parameter
 
 
@@ -41,7 +48,14 @@ def matrix_norm_row(
     (array([[-2.,  2.]]), array([3.]), array([4.]))
     """
     eps = options.epsilon(epsilon)
-    return run(bind(describe.matrix_norm_row, eps, x=x, weight=scale, bias=bias, y=out))
+    return run(bind(_matrix, eps, x=x, weight=scale, bias=bias, y=out))
+
+
+@jobs.naming(weight="scale")
+def _matrix(*, x: Any, weight: Any, bias: Any, y: Array | None) -> Job:
+    x = arrays.input_array(x)
+    arrays.check_rank("x", x, [2], "2-D (layer_norm takes any rank)")
+    return jobs.flattened((1,), x, weight, bias, y)
 
 
 @untraced
@@ -80,10 +94,15 @@ def layer_norm(
     """
     return run(
         bind(
-            describe.layer_norm, eps, axis, dtype, return_stats, activation,
-            x=x, weight=weight, bias=bias, y=out,
+            _layer, eps, axis, dtype, return_stats, activation, x=x, weight=weight, bias=bias, y=out
         )
-    )  # fmt: skip
+    )
+
+
+def _layer(axis: Any, dtype: Any, return_stats: Any, activation: Any, **given: Any) -> Job:
+    code = options.activation(activation)
+    statistics = ("mean", "inv_std") if return_stats else ()
+    return jobs.along(LAYER_NORM, axis, dtype, statistics, **given).with_fields(activation=code)
 
 
 @untraced
@@ -115,9 +134,12 @@ def rms_norm(
     >>> rms_norm([2.0, -2.0], weight=[1, 3], eps=0)
     array([ 1., -3.])
     """
-    return run(
-        bind(describe.rms_norm, eps, axis, dtype, activation, x=x, weight=weight, bias=bias, y=out)
-    )
+    return run(bind(_rms, eps, axis, dtype, activation, x=x, weight=weight, bias=bias, y=out))
+
+
+def _rms(axis: Any, dtype: Any, activation: Any, **given: Any) -> Job:
+    code = options.activation(activation)
+    return jobs.along(RMS_NORM, axis, dtype, **given).with_fields(activation=code)
 
 
 @untraced
@@ -149,12 +171,15 @@ def gated_rms_norm(
     >>> gated_rms_norm([2.0, -2.0], [0.0, 100.0], norm_before_gate=True, eps=0)
     array([   0., -100.])
     """
-    return run(
-        bind(
-            describe.gated_rms_norm, eps, norm_before_gate, dtype,
-            x=x, gate=gate, weight=weight, y=out,
-        )
-    )  # fmt: skip
+    return run(bind(_gated, eps, norm_before_gate, dtype, x=x, gate=gate, weight=weight, y=out))
+
+
+def _gated(norm_before_gate: Any, dtype: Any, *, gate: Any, **given: Any) -> Job:
+    job = jobs.along(RMS_NORM, -1, dtype, **given)
+    return job.with_fields(
+        gate=arrays.second_input("gate", gate, job.fields["x"]),
+        norm_before_gate=options.norm_before_gate(norm_before_gate),
+    )
 
 
 @untraced
@@ -189,9 +214,12 @@ def lp_normalize(
            [0. , 0. ]])
     """
     weight = None if type(scale) is float and scale == 1.0 else options.scale(scale)
-    return run(
-        bind(describe.lp_normalize, eps, p, axis, dtype, return_norm, x=x, weight=weight, y=out)
-    )
+    return run(bind(_lp, eps, p, axis, dtype, return_norm, x=x, weight=weight, y=out))
+
+
+def _lp(p: Any, axis: Any, dtype: Any, return_norm: Any, **given: Any) -> Job:
+    statistics = ("spread",) if return_norm else ()
+    return jobs.along(native.LP_NORMS[options.norm_order(p)], axis, dtype, statistics, **given)
 
 
 @untraced
@@ -222,7 +250,7 @@ def add_layer_norm(
     """
     return run(
         bind(
-            describe.add_and_norm, eps, LAYER_NORM,
+            _add_and_norm, eps, LAYER_NORM,
             x=x, residual=residual, weight=weight, bias=bias, y=out, total=sum_out,
         )
     )  # fmt: skip
@@ -255,10 +283,28 @@ def add_rms_norm(
     """
     return run(
         bind(
-            describe.add_and_norm, eps, RMS_NORM,
+            _add_and_norm, eps, RMS_NORM,
             x=x, residual=residual, weight=weight, y=out, total=sum_out,
         )
     )  # fmt: skip
+
+
+def _add_and_norm(
+    operation: int, *, x: Any, residual: Any, y: Any, total: Any, weight: Any, bias: Any = None
+) -> Job:
+    x = arrays.input_array(x)
+    residual = arrays.second_input("residual", residual, x)
+    axes = (x.ndim - 1,)
+    weight = parameter("weight", weight, x.shape, axes)
+    bias = parameter("bias", bias, x.shape, axes)
+    c_order = results.memory_order(x) != results.memory_order(residual)
+    if total is not None:
+        results.check_sum_out(total, x.shape)
+    y = results.y_for(x, y, c_order=c_order)
+    if total is None:
+        total = results.new_result(x, sum_type(x.dtype, residual.dtype), c_order)
+    job = jobs.over_axes(operation, axes, x=x, weight=weight, bias=bias, y=y)
+    return job.with_fields(residual=residual, total=total).with_results(total=total)
 
 
 @untraced
@@ -295,10 +341,16 @@ def group_norm(
     """
     return run(
         bind(
-            describe.group_norm, eps, num_groups, dtype, return_stats, activation,
+            _group, eps, num_groups, dtype, return_stats, activation,
             x=x, weight=weight, bias=bias, y=out,
         )
     )  # fmt: skip
+
+
+def _group(num_groups: Any, *others: Any, x: Any, **given: Any) -> Job:
+    x = arrays.input_array(x)
+    groups = options.group_count(num_groups, arrays.channel_count(x))
+    return _in_groups(groups, *others, x=x, **given)
 
 
 @untraced
@@ -332,11 +384,25 @@ def instance_norm(
             [-2.,  2.]]])
     """
     return run(
-        bind(
-            describe.instance_norm, eps, dtype, return_stats, activation,
-            x=x, weight=weight, bias=bias, y=out,
-        )
-    )  # fmt: skip
+        bind(_instance, eps, dtype, return_stats, activation, x=x, weight=weight, bias=bias, y=out)
+    )
+
+
+def _instance(*others: Any, x: Any, **given: Any) -> Job:
+    x = arrays.input_array(x)
+    return _in_groups(arrays.channel_count(x), *others, x=x, **given)
+
+
+def _in_groups(
+    groups: int, dtype: Any, return_stats: Any, activation: Any, *, x: Array, y: Any, **given: Any
+) -> Job:
+    code = options.activation(activation)
+    weight = parameter("weight", given["weight"], x.shape, (1,), by_sample=True)
+    bias = parameter("bias", given["bias"], x.shape, (1,), by_sample=True)
+    statistics = ("mean", "inv_std") if return_stats else ()
+    y = results.y_for(x, y, dtype)
+    job = jobs.over_groups(groups, statistics, x=x, weight=weight, bias=bias, y=y)
+    return job.with_fields(activation=code)
 
 
 def get_include() -> str:

@@ -1,9 +1,10 @@
 """Lazy norms of Dask arrays.
 
-A row that is split over chunks is joined first: normalising each chunk alone, as a bare
-`map_blocks` would, is silently wrong. So a whole row must fit in a worker's memory. Arguments are
-checked at once. A `weight` or `bias` that is the same for every row is loaded at once too; one that
-differs by row stays lazy. In place of `out`, `dtype` gives the result's type.
+A row that is split over chunks is joined first, so a whole row must fit in a worker's memory.
+A bare `map_blocks` would normalise each chunk alone, which is silently wrong.
+
+Arguments are checked at once. A weight or bias that is the same for every row is loaded at once
+too. One that differs by row stays lazy.
 """
 
 from __future__ import annotations  # help() then shows each type by its short name
@@ -18,13 +19,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from armnorm import _functions
+import armnorm
 from armnorm._core import arrays, options
+from armnorm._core.dynamo import untraced
 from armnorm._core.extras import extra
 from armnorm._core.jobs import in_rank
 from armnorm._core.parameters import parameter
-from armnorm._core.results import result_type
-from armnorm._core.types import DType, statistics_type, widened
+from armnorm._core.types import DType, widened
 from armnorm._types import Activation, Array, Axis, Shape
 
 with extra("dask", "dask[array]"):
@@ -35,6 +36,7 @@ with extra("dask", "dask[array]"):
 __all__ = ["gated_rms_norm", "layer_norm", "lp_normalize", "rms_norm"]
 
 
+@untraced
 def layer_norm(
     x: Any,
     weight: Any = None,
@@ -46,17 +48,26 @@ def layer_norm(
     return_stats: bool = False,
     activation: Activation = None,
 ) -> Any:
-    """armnorm.layer_norm, lazily.
+    """Lazy (x - mean) / sqrt(variance + eps) * weight + bias.
+
+    Args:
+        x: A Dask array, or any other array.
+        weight, bias, axis, eps, dtype, return_stats, activation: As in armnorm.layer_norm.
+
+    Returns:
+        y, or (y, mean, inv_std), as Dask arrays.
 
     >>> layer_norm(da.from_array([[1.0, 3.0]], chunks=1), eps=0).compute()
     array([[-1.,  1.]])
     """
-    options.activation(activation)
-    chosen: dict[str, Any] = {"eps": options.eps(eps), "activation": activation}
-    norm = partial(_functions.layer_norm, **chosen, return_stats=return_stats)
-    return _map(norm, x, axis, dtype, 2 if return_stats else 0, weight=weight, bias=bias)
+    x, axes = _with_axes(x, axis)
+    norm = partial(
+        armnorm.layer_norm, axis=axes, eps=eps, return_stats=return_stats, activation=activation
+    )
+    return _map(norm, x, axes, dtype, **_parameters(x, axes, weight=weight, bias=bias))
 
 
+@untraced
 def rms_norm(
     x: Any,
     weight: Any = None,
@@ -67,16 +78,24 @@ def rms_norm(
     dtype: DTypeLike | None = None,
     activation: Activation = None,
 ) -> Any:
-    """armnorm.rms_norm, lazily.
+    """Lazy x / sqrt(mean(x**2) + eps) * weight + bias.
+
+    Args:
+        x: A Dask array, or any other array.
+        weight, bias, axis, eps, dtype, activation: As in armnorm.rms_norm.
+
+    Returns:
+        y, as a Dask array.
 
     >>> rms_norm(da.from_array([2.0, -2.0], chunks=1), eps=0).compute()
     array([ 1., -1.])
     """
-    options.activation(activation)
-    norm = partial(_functions.rms_norm, eps=options.eps(eps), activation=activation)
-    return _map(norm, x, axis, dtype, 0, weight=weight, bias=bias)
+    x, axes = _with_axes(x, axis)
+    norm = partial(armnorm.rms_norm, axis=axes, eps=eps, activation=activation)
+    return _map(norm, x, axes, dtype, **_parameters(x, axes, weight=weight, bias=bias))
 
 
+@untraced
 def gated_rms_norm(
     x: Any,
     gate: Any,
@@ -86,24 +105,28 @@ def gated_rms_norm(
     eps: float = 1e-5,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """armnorm.gated_rms_norm, lazily.
+    """Lazy RMS norm over the last axis, with a gate before or after it.
+
+    Args:
+        x, gate: Dask arrays, or any other arrays, of one shape. Their chunks may differ.
+        weight, norm_before_gate, eps, dtype: As in armnorm.gated_rms_norm.
+
+    Returns:
+        y, as a Dask array.
 
     >>> x = da.from_array([2.0, -2.0], chunks=1)
     >>> gated_rms_norm(x, [0.0, 100.0], norm_before_gate=True, eps=0).compute()
     array([   0., -100.])
     """
-    x, gate = _lazy("x", x), _lazy("gate", gate)
-    if str(gate.shape) != str(x.shape):  # unknown sizes are NaN, which equals nothing
+    x, axes = _with_axes(x, -1)
+    gate = _lazy("gate", gate)
+    if _sizes(gate) != _sizes(x):
         arrays.same_shape("gate", gate, x.shape)
-    order = options.norm_before_gate(norm_before_gate)
-    norm = partial(_gated_block, norm_before_gate=order, eps=options.eps(eps))
-    return _map(norm, x, -1, dtype, 0, gate, weight=weight)
+    norm = partial(armnorm.gated_rms_norm, norm_before_gate=norm_before_gate, eps=eps)
+    return _map(norm, x, axes, dtype, gate=gate, **_parameters(x, axes, weight=weight))
 
 
-def _gated_block(*blocks: Any, axis: Shape, **chosen: Any) -> Any:
-    return _functions.gated_rms_norm(*blocks, **chosen)
-
-
+@untraced
 def lp_normalize(
     x: Any,
     p: float = 2,
@@ -114,17 +137,25 @@ def lp_normalize(
     dtype: DTypeLike | None = None,
     return_norm: bool = False,
 ) -> Any:
-    """armnorm.lp_normalize, lazily.
+    """Lazy scale * x / max(norm, eps).
+
+    Args:
+        x: A Dask array, or any other array.
+        p, axis, eps, scale, dtype, return_norm: As in armnorm.lp_normalize.
+
+    Returns:
+        y, or (y, norm), as Dask arrays.
 
     >>> lp_normalize(da.from_array([3.0, 4.0], chunks=1)).compute()
     array([0.6, 0.8])
     >>> lp_normalize(da.from_array([-2.0, -8.0]), np.inf, scale=127, dtype=np.int8).compute()
     array([ -32, -127], dtype=int8)
     """
-    options.scale(scale)
-    chosen: dict[str, Any] = {"p": options.norm_order(p), "eps": options.eps(eps)}
-    norm = partial(_functions.lp_normalize, **chosen, scale=float(scale), return_norm=return_norm)
-    return _map(norm, x, axis, dtype, 1 if return_norm else 0)
+    x, axes = _with_axes(x, axis)
+    norm = partial(
+        armnorm.lp_normalize, p=p, axis=axes, eps=eps, scale=scale, return_norm=return_norm
+    )
+    return _map(norm, x, axes, dtype)
 
 
 def _lazy(name: str, value: Any) -> Any:
@@ -136,51 +167,64 @@ def _lazy(name: str, value: Any) -> Any:
     return value
 
 
-def _map(
-    norm: Callable[..., Any],
-    x: Any,
-    axis: Axis,
-    dtype: Any,
-    statistics: int,
-    *gate: Any,
-    **parameters: Any,
-) -> Any:
+def _sizes(array: Any) -> tuple[Any, ...]:
+    """The shape, with None for a size that is unknown. Dask has NaN there, which equals nothing."""
+    return tuple(None if math.isnan(size) else size for size in array.shape)
+
+
+def _with_axes(x: Any, axis: Axis) -> tuple[Any, Shape]:
     x = _lazy("x", x)
-    axes, dtype = options.axes(axis, x.ndim), result_type(x.dtype, dtype)
+    axes = options.axes(axis, x.ndim)
     if any(math.isnan(x.shape[each]) for each in axes):
         raise ValueError(
             f"x has shape {x.shape}; its rows' length must be known: call x.compute_chunk_sizes()"
         )
-    given = [*gate, *(_parameter(name, value, x, axes) for name, value in parameters.items())]
-    x = _in_whole_rows(x, axes, dtype)
+    return x, axes
 
-    def meta(dtype: DType) -> dict[str, Any]:
-        return {"dtype": dtype, "meta": np.empty((0,) * x.ndim, dtype)}
 
-    on_block = partial(norm, axis=axes, dtype=dtype)
-    results = da.map_blocks(on_block, x, *(_cut_like(x, each) for each in given), **meta(dtype))
+def _map(norm: Callable[..., Any], x: Any, axes: Shape, dtype: Any, **others: Any) -> Any:
+    """Applies `norm` to blocks of whole rows. `others` are its arrays besides x, by name."""
+    on_blocks = partial(_on_blocks, partial(norm, dtype=dtype), list(others))
+
+    # A call on one element checks the options now, and shows the results' types.
+    def one_element(array: Any) -> Array:
+        return np.zeros((1,) * array.ndim, array.dtype)
+
+    sample = on_blocks(*map(one_element, [x, *others.values()]))
+    samples = sample if isinstance(sample, tuple) else (sample,)
+    y_meta, *statistics = [
+        {"dtype": each.dtype, "meta": np.empty((0,) * x.ndim, each.dtype)} for each in samples
+    ]
+
+    x = _in_whole_rows(x, axes, samples[0].dtype)
+    results = da.map_blocks(on_blocks, x, *(_cut_like(x, a) for a in others.values()), **y_meta)
     if not statistics:
         return results
     # Each block of `results` is a tuple, which is computed once and then taken apart.
-    y = results.map_blocks(operator.itemgetter(0), **meta(dtype))
     chunks = [(1,) if axis in axes else sizes for axis, sizes in enumerate(x.chunks)]
-    statistic = meta(statistics_type(x.dtype, dtype))
-    return y, *(
-        results.map_blocks(operator.itemgetter(index), chunks=chunks, **statistic)
-        for index in range(1, statistics + 1)
+    return results.map_blocks(operator.itemgetter(0), **y_meta), *(
+        results.map_blocks(operator.itemgetter(index), chunks=chunks, **meta)
+        for index, meta in enumerate(statistics, 1)
     )
 
 
+def _on_blocks(norm: Callable[..., Any], names: list[str], x: Array, *others: Array) -> Any:
+    """Dask cuts only positional arguments into blocks, so this gives them back their names."""
+    return norm(x, **dict(zip(names, others, strict=True)))
+
+
+def _parameters(x: Any, axes: Shape, **given: Any) -> dict[str, Any]:
+    return {name: _parameter(name, p, x, axes) for name, p in given.items() if p is not None}
+
+
 def _parameter(name: str, value: Any, x: Any, axes: Shape) -> Any:
-    """None, a scalar, or an array of x's rank, which is lazy only if it differs by row."""
+    """A scalar, or an array of x's rank, which is lazy only if it differs by row."""
     if isinstance(value, da.Array) and not math.isnan(value.size):
         blank = np.broadcast_to(
             np.zeros((), arrays.real_array(name, value._meta).dtype), value.shape
         )
         if _differs_by_row(_parameter_in_rank(name, blank, x, axes), axes):
             return in_rank(value, x.ndim)
-    if value is None:
-        return None
     given = value.compute() if isinstance(value, da.Array) else arrays.parameter_array(name, value)
     own = widened(_parameter_in_rank(name, given, x, axes))  # the caller may yet change theirs
     return da.from_array(own, chunks=-1) if _differs_by_row(own, axes) else own

@@ -7,11 +7,10 @@ Every function, layer and adapter makes the same call:
 Each array goes by its role, which is the name of its field in struct armnorm_job: x, weight, y and
 so on. `bind` is C. It finds the prepared call for these options and array layouts, and binds it to
 the arrays' addresses. If none has been prepared, `run` calls `describe(*options, **arrays)`, which
-checks the arguments and returns a Job.
+checks the arguments and returns a Job. Each public function has its `describe` beside it.
 
     run.py          runs a bound call, and handles a call that bind could not find
     prepare.py      turns a Job into a PreparedCall, and caches it
-    describe.py     the describe function of each public function
     jobs.py         Job, and the jobs that several functions share
     arrays.py       converts and checks arrays
     parameters.py   the shapes that a weight, a bias or a mask may have

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from armnorm._core import parameters
+from armnorm._core import arrays, options, parameters
 from armnorm._core.native import LAYER_NORM
 from armnorm._core.results import y_for
 from armnorm._core.types import Array, DType, Shape, statistics_type
@@ -64,6 +64,26 @@ def over_axes(
     return Job(axes, {"operation": operation, **fields, **results}, results)
 
 
+def along(
+    operation: int,
+    axis: Any,
+    dtype: Any,
+    statistics: Sequence[str] = (),
+    *,
+    x: Any,
+    y: Array | None,
+    weight: Any = None,
+    bias: Any = None,
+) -> Job:
+    """Checks the arguments that most functions share, and returns their job over `axis`."""
+    x = arrays.input_array(x)
+    axes = options.axes(axis, x.ndim)
+    weight = parameters.parameter("weight", weight, x.shape, axes)
+    bias = parameters.parameter("bias", bias, x.shape, axes)
+    y = y_for(x, y, dtype)
+    return over_axes(operation, axes, statistics, x=x, weight=weight, bias=bias, y=y)
+
+
 def _reshape_statistics(job: Job, *shape: int) -> Job:
     statistics = {role: array for role, array in job.results.items() if role != "y"}
     return job.with_results(**{role: array.reshape(shape) for role, array in statistics.items()})
@@ -78,10 +98,10 @@ def flattened(axes: Shape, x: Array, scale: Any, bias: Any, out: Array | None = 
     return _reshape_statistics(job, job.results["mean"].size)
 
 
-def over_groups(groups: int, statistics: Sequence[str] = (), **arrays: Any) -> Job:
+def over_groups(groups: int, statistics: Sequence[str] = (), **given: Any) -> Job:
     """Layer norm of x as (batch, group, channel, ...). The parameters broadcast to x, or have one
     value for each group on axis 1. The statistics are (batch, group)."""
-    x, y = arrays["x"], arrays["y"]
+    x, y = given["x"], given["y"]
     batch, channels, *rest = x.shape
     views: dict[str, Any]
     if x.size:
@@ -89,7 +109,7 @@ def over_groups(groups: int, statistics: Sequence[str] = (), **arrays: Any) -> J
         ones = tuple(axis for axis, size in enumerate(rest, 2) if size == 1)
         views = {
             role: split_groups(in_rank(array, x.ndim).squeeze(ones), 1, channels, groups)
-            for role, array in arrays.items()
+            for role, array in given.items()
             if array is not None
         }
     else:

@@ -9,21 +9,19 @@ import numpy as np
 from armnorm import _kernels
 from armnorm._kernels import ffi, lib
 
-LAYER_NORM: int = lib.ARMNORM_LAYER_NORM
-RMS_NORM: int = lib.ARMNORM_RMS_NORM
-LP_NORMS: dict[float, int] = {
-    1: lib.ARMNORM_L1_NORM,
-    2: lib.ARMNORM_L2_NORM,
-    np.inf: lib.ARMNORM_MAX_NORM,
+
+def constant(name: str) -> int:
+    """The value of ARMNORM_<NAME> in armnorm.h."""
+    return cast(int, getattr(lib, f"ARMNORM_{name.upper()}"))
+
+
+LAYER_NORM: int = constant("layer_norm")
+RMS_NORM: int = constant("rms_norm")
+LP_NORMS = {1: constant("l1_norm"), 2: constant("l2_norm"), np.inf: constant("max_norm")}
+ACTIVATIONS = {
+    name: constant(name or "no_activation") for name in ("relu", "silu", "gelu", "gelu_tanh", None)
 }
-ACTIVATIONS: dict[str | None, int] = {
-    "relu": lib.ARMNORM_RELU,
-    "silu": lib.ARMNORM_SILU,
-    "gelu": lib.ARMNORM_GELU,
-    "gelu_tanh": lib.ARMNORM_GELU_TANH,
-    None: lib.ARMNORM_NO_ACTIVATION,
-}
-NO_OVERLAP: int = lib.ARMNORM_NO_OVERLAP
+NO_OVERLAP = constant("no_overlap")
 MAX_THREADS: int = lib.MAX_THREADS
 
 _JOB = ffi.typeof("struct armnorm_job")
@@ -55,9 +53,8 @@ class _TypeCodes(dict[Any, int]):
     """enum armnorm_type, by dtype."""
 
     def __missing__(self, dtype: np.dtype[Any]) -> int:
-        name = dtype.name if dtype.kind in "biu" else dtype.type.__name__
-        code: int = getattr(lib, f"ARMNORM_{name.upper()}")
-        return self.setdefault(dtype, code if dtype.isnative else code + lib.ARMNORM_SWAPPED)
+        code = constant(dtype.name if dtype.kind in "biu" else dtype.type.__name__)
+        return self.setdefault(dtype, code if dtype.isnative else code + constant("swapped"))
 
 
 TYPE_CODES = _TypeCodes()

@@ -16,11 +16,6 @@ def _suits_y(dtype: DType) -> bool:
     return is_float(dtype) or dtype.char in "bB"
 
 
-def result_type(x: DType, wanted: Any) -> DType:
-    """The type of a new y, from x's and the `dtype` argument."""
-    return float_type(x) if wanted is None else _dtype_argument(wanted)
-
-
 def _dtype_argument(wanted: Any) -> DType:
     try:
         dtype: DType = np.dtype(wanted)
@@ -53,7 +48,9 @@ def check_sum_out(given: Array, shape: Shape) -> Array:
 def y_for(x: Array, out: Array | None = None, dtype: Any = None, c_order: bool = False) -> Array:
     """`out` once it has been checked, or else a new array."""
     if out is None:
-        return new_result(x, result_type(x.dtype, dtype), c_order)
+        return new_result(
+            x, float_type(x.dtype) if dtype is None else _dtype_argument(dtype), c_order
+        )
     if not _suits_y(out.dtype):
         raise TypeError(f"out has dtype {name_of(out.dtype)}; it must hold {_Y_TYPES_IN_WORDS}")
     # The types are compared by name, so that a tensor's bfloat16 equals that of ml_dtypes.

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from armnorm import __version__, onnxruntime
-from armnorm._cli import bench, machine, model, selftest
+from armnorm._cli import bench, machine, model, model_report, selftest
 
 
 def _size(text: str) -> tuple[str, int]:
@@ -25,10 +25,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(command=_self_test)
     commands = parser.add_subparsers()
 
-    timing = commands.add_parser("bench", help="time every operation, or an ONNX model")
+    timing = commands.add_parser("bench", help="time the operations, or an ONNX model")
     timing.set_defaults(command=_bench)
     timing.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="an ONNX file")
-    timing.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    timing.add_argument("--all", action="store_true", help="every operation, type and peer")
+    timing.add_argument("--json", action="store_true", help="print everything as JSON")
     group = timing.add_argument_group("with a model")
     inputs = group.add_mutually_exclusive_group()
     inputs.add_argument("--inputs", type=Path, help="an .npz file; default: made-up inputs")
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         "--size", nargs="+", action="extend", type=_size, metavar="NAME=N", help="default: 1"
     )
     group.add_argument("--threads", type=int, help="default: ONNX Runtime's")
-    group.add_argument("--seconds", type=float, help="to time it for; default: 5")
+    group.add_argument("--seconds", type=float, help="to time it for, at least; default: 20")
 
     rewrite = commands.add_parser("rewrite", help="put armnorm's operators into an ONNX model")
     rewrite.set_defaults(command=_rewrite)
@@ -55,20 +56,22 @@ def _self_test(given: argparse.Namespace) -> None:
 
 def _bench(given: argparse.Namespace) -> None:
     if given.model:
-        threads, seconds = given.threads or 0, 5 if given.seconds is None else given.seconds
+        threads, seconds = given.threads or 0, 20 if given.seconds is None else given.seconds
         if threads < 0 or not 0 <= seconds < float("inf"):
             raise ValueError("--threads and --seconds must be finite and not negative")
+        if given.all:
+            raise ValueError("--all is for the operations, and takes no MODEL")
         found = model.compare(given.model, given.inputs, dict(given.size or ()), threads, seconds)
-        report, tables = dict(found), [model.table(found)]
+        report, text = dict(found), f"\n{model_report.table(found)}"
     elif (given.inputs, given.size, given.threads, given.seconds) != (None,) * 4:
         raise ValueError("--inputs, --size, --threads and --seconds need a MODEL")
     else:
-        results = bench.run()
-        report, tables = {"results": results}, [bench.table(results)]
+        results = bench.run(everything=given.all or given.json)
+        report, text = {"results": results}, bench.table(results, given.all)
     if given.json:
         print(json.dumps({"machine": machine.facts(), **report}, indent=1))
     else:
-        print(machine.describe(), *tables, sep="\n\n")
+        print(machine.describe(), text, sep="\n")
 
 
 def _rewrite(given: argparse.Namespace) -> None:

@@ -15,6 +15,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnx
 
 from armnorm._cli.model import compare
+from armnorm._cli.model_report import written_gain
 from bench.report import table
 from tools.onnx_models import FOLDER, MODELS
 from tools.system import output
@@ -33,8 +34,8 @@ def runs(names: list[str], seconds: float) -> None:
         for threads in (1, 2):
             path = FOLDER / f"{name}.onnx"
             ways = compare(path, path.with_suffix(".npz"), {}, threads, seconds)["ways"]
-            gains = [f"{ways[way]['times_as_fast']:.2f}" for way in ("armnorm", "rewritten")]
-            rows.append([name, threads, f"{ways['stock']['seconds'] * 1e3:.2f}", *gains])
+            gains = [written_gain(ways[way]) for way in ("armnorm", "rewritten")]
+            rows.append([name, threads, f"{(ways['stock']['seconds'] or 0) * 1e3:.2f}", *gains])
     header = ["", "threads", "stock", "armnorm, times as fast", "rewritten, times as fast"]
     table("Milliseconds for a run", header, rows)
 

@@ -118,8 +118,9 @@ def test_the_benchmark_reports_errors_and_losses(monkeypatch):
     result = bench.measure(contenders.make_problem("add_rms_norm", (2, 16), np.float32), seconds=0)
     assert set(result["seconds"]) == {"armnorm", "scalar", "numpy", "copy"}
     assert all(0 < error < 1e-6 for error in result["error"].values())
-    result["seconds"] |= {"armnorm": 2.0, "numpy": 1.0}
-    assert "add_rms_norm float32 2x16: 0.50 times as fast as numpy" in bench.table([result])
+    result["against"]["numpy"] = {"times_as_fast": 0.5, "interval": (0.4, 0.6)}
+    assert "0.50 (0.40 to 0.60)" in bench.table([result], everything=False)
+    assert "scalar backend" in bench.table([result], everything=True)
 
 
 def test_the_core_imports_nothing_above_it():

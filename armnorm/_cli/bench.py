@@ -1,15 +1,17 @@
-"""python -m armnorm bench: every operation and type beside its peers, on one thread."""
+"""python -m armnorm bench: the operations beside their peers, on one thread."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
+from statistics import median
 from typing import Any, TypedDict
 
 import numpy as np
 
 from armnorm._cli import contenders
 from armnorm._cli.contenders import Problem
-from armnorm._cli.timing import race, settings
+from armnorm._cli.ratios import CONFIDENCE, Ratio, ratio, written
+from armnorm._cli.tables import aligned, show_progress
+from armnorm._cli.timing import settings, time_rounds
 
 LAYER_NORM_SHAPES = [(1, 768), (32, 768), (128, 384), (512, 1024), (4096, 64)]
 _SHAPES: dict[str, tuple[int, ...]] = {
@@ -21,6 +23,16 @@ _SHAPES: dict[str, tuple[int, ...]] = {
     "group_norm": (2, 32, 784),
     "instance_norm": (2, 32, 784),
 }
+# One token, a batch, a batch beyond a board's cache, and one case for each other kernel.
+_SUMMARY = [
+    ("layer_norm", (1, 768), np.float32),
+    ("layer_norm", (32, 768), np.float32),
+    ("layer_norm", (512, 1024), np.float32),
+    ("layer_norm", (32, 768), np.float16),
+    ("rms_norm", (32, 768), np.float32),
+    ("group_norm", (2, 32, 784), np.float32),
+]
+_YARDSTICKS = {"scalar": "scalar backend", "copy": "a copy"}  # timed too, though they are no peers
 
 
 class Result(TypedDict):
@@ -29,10 +41,11 @@ class Result(TypedDict):
     shape: tuple[int, ...]
     gb_per_s: float  # armnorm's bytes read and written
     seconds: dict[str, float]
+    against: dict[str, Ratio]
     error: dict[str, float | None]  # the largest, over the largest exact value; None if not finite
 
 
-def _problems() -> Iterator[Problem]:
+def _every_case() -> Iterator[tuple[str, tuple[int, ...], Any]]:
     types: list[Any] = [np.float32, np.float16, np.float64]
     if find_spec("ml_dtypes"):
         import ml_dtypes
@@ -42,7 +55,7 @@ def _problems() -> Iterator[Problem]:
         for dtype in types:
             many = operation == "layer_norm" and dtype is np.float32
             for each in LAYER_NORM_SHAPES if many else [shape]:
-                yield contenders.make_problem(operation, each, dtype)
+                yield operation, each, dtype
 
 
 def _errors(problem: Problem, calls: dict[str, contenders.Call]) -> dict[str, float | None]:
@@ -64,10 +77,14 @@ def measure(problem: Problem, seconds: float = 0.03) -> Result:
     ours, x = contenders.with_armnorm(problem), problem.x
     calls = {"armnorm": ours, **contenders.peers(problem)}
     with settings(threads=1), np.errstate(all="ignore"):
-        times, errors = race({**calls, "copy": x.copy}, seconds), _errors(problem, calls)
+        timed = calls | {"scalar": ours, "copy": x.copy}
+        rounds = time_rounds(timed, seconds, 20, backends={"scalar": "scalar"})
+        errors = _errors(problem, calls)
         with settings(backend="scalar"):
-            times |= race({"scalar": ours}, seconds)
             errors |= _errors(problem, {"scalar": ours})
+    by_name = {name: [each[name] for each in rounds] for name in timed}
+    times = {name: median(each) for name, each in by_name.items()}
+    own = by_name.pop("armnorm")
     moved = x.nbytes * (4 if problem.operation.startswith("add_") else 2)
     return Result(
         operation=problem.operation,
@@ -75,60 +92,43 @@ def measure(problem: Problem, seconds: float = 0.03) -> Result:
         shape=x.shape,
         gb_per_s=moved / times["armnorm"] / 1e9,
         seconds=times,
+        against={name: ratio(theirs, own) for name, theirs in by_name.items()},
         error=errors,
     )
 
 
-def run() -> list[Result]:
-    problems, results = list(_problems()), []
-    for count, problem in enumerate(problems, 1):
-        label = f"[{count}/{len(problems)}] {problem.operation} {problem.x.dtype}"
-        print(
-            label.ljust(40), end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True
-        )
-        results.append(measure(problem))
-    print(" " * 40, end="\r", file=sys.stderr)
+def run(everything: bool) -> list[Result]:
+    cases, results = list(_every_case()) if everything else _SUMMARY, []
+    for count, case in enumerate(cases, 1):
+        show_progress(f"[{count}/{len(cases)}] {case[0]}")
+        results.append(measure(contenders.make_problem(*case), 0.03 if everything else 0.1))
+    show_progress("")
     return results
 
 
-def aligned(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """Rows as a table, with the leading text columns to the left and figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if index < text_columns else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+def _written_error(result: Result, name: str) -> str:
+    if name not in result["error"]:
+        return "-"
+    error = result["error"][name]
+    return "not finite" if error is None else f"{error:.0e}"
 
 
-def table(results: list[Result]) -> str:
-    names = ("scalar", "numpy", "torch", "onnxruntime", "copy")
-    others = [name for name in names if any(name in result["seconds"] for result in results)]
-    rows, losses = [["operation", "type", "shape", "us", "GB/s", "error", *others]], []
+def table(results: list[Result], everything: bool) -> str:
+    """A row for each case beside its fastest peer, or with `everything` beside each in turn."""
+    rows = [["case", "us", "GB/s", "error", "against", "its error", "times as fast"]]
     for result in results:
-        seconds = result["seconds"]
-        errors = {
-            name: "not finite" if e is None else f"{e:.0e}" for name, e in result["error"].items()
-        }
-        case = [result["operation"], result["dtype"], "x".join(map(str, result["shape"]))]
-        row = [
-            *case,
+        seconds, shape = result["seconds"], "x".join(map(str, result["shape"]))
+        own = [
+            f"{result['operation']} {result['dtype']} {shape}",
             f"{seconds['armnorm'] * 1e6:.1f}",
             f"{result['gb_per_s']:.1f}",
-            errors["armnorm"],
+            _written_error(result, "armnorm"),
         ]
-        for name in others:
-            ratio = seconds.get(name, np.nan) / seconds["armnorm"]
-            error = f" ({errors[name]})" if name in errors else ""
-            row.append(f"{ratio:.2f}{error}" if name in seconds else "-")
-            if ratio < 1 and name not in ("scalar", "copy"):
-                losses.append(f"  {' '.join(case)}: {ratio:.2f} times as fast as {name}")
-        rows.append(row)
-    legend = (
-        "One thread. Under each other name: how many times as fast armnorm is, and in brackets\n"
-        "that one's error. An error is the largest difference from the exact result, over its peak."
-    )
-    verdict = "\n".join(["armnorm loses:", *losses]) if losses else "No other library was faster."
-    return "\n\n".join([aligned(rows, 3), legend, verdict])
+        peers = sorted(result["against"].keys() - _YARDSTICKS, key=seconds.__getitem__)
+        for name in [*peers, *_YARDSTICKS] if everything else peers[:1]:
+            other = _YARDSTICKS.get(name, name), _written_error(result, name)
+            rows.append([*own, *other, written(result["against"][name])])
+            own = [""] * len(own)
+    legend = f"One thread, {CONFIDENCE:.0%} intervals. Errors are relative to the largest result."
+    more = "" if everything else " --all shows more."
+    return f"{aligned(rows, figures={1, 2, 3, 5})}\n{legend}{more}"

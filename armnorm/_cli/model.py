@@ -1,57 +1,80 @@
-"""python -m armnorm bench MODEL: one ONNX model as stock, with armnorm, and rewritten."""
+"""python -m armnorm bench MODEL: one ONNX model as stock, with armnorm, and rewritten.
 
+Two sessions of one model can differ in speed by a few percent for as long as they live, since their
+weights lie in different places. That is as much as armnorm gains. So each round opens new sessions,
+and counts as one observation however many runs it makes.
+"""
+
+import random
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from armnorm._cli.bench import aligned
-from armnorm._cli.timing import time_rounds
+from armnorm._cli import model_inputs, profiles
+from armnorm._cli.ratios import FEWEST_ROUNDS, Ratio, ratio
+from armnorm._cli.tables import show_progress
+from armnorm._cli.timing import take_turns
 from armnorm._onnxruntime.library import session_class
-from armnorm._onnxruntime.options import new_options
+from armnorm._onnxruntime.sessions import notes_of
 from armnorm.onnxruntime import rewrite, served, session
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
+_ROUND_SECONDS = 0.5
+_MOST_PROFILED_RUNS = 6  # of one session. A profile takes a kilobyte for each node that it times
+
+_Opener = Callable[[], Any]
+_Feeds = dict[str, Any]
+
+
+class Norms(Ratio):
+    """The norms alone, in stock's run and in one other way's."""
+
+    stock_seconds: float
+    stock_share: float
+    seconds: float
+    share: float
 
 
 class Way(TypedDict):
-    """One way to run the model. Its gain and its difference are against the first way's."""
+    """One way to run the model. What is measured against stock is None if either is missing, or if
+    this way serves nothing."""
 
-    seconds: float
-    times_as_fast: float
-    start_seconds: float
     served: dict[str, int]
-    difference: float | None  # the largest in any output; None if shapes or finite values differ
+    start_seconds: float
+    seconds: float | None
+    times_as_fast: float | None
+    interval: tuple[float, float] | None
+    difference: float | None  # the largest in any output; also None if shapes or NaNs differ
+    norms: Norms | None
 
 
 class Comparison(TypedDict):
     ways: dict[str, Way]
     inputs: dict[str, tuple[int, ...]]
     largest_output: float
+    rounds: int
     notes: list[str]
 
 
-def _made_up_inputs(opened: Any, sizes: dict[str, int]) -> dict[str, Any]:
-    """Random floats, and ones for other types. A dimension that is not given is 1."""
-    free = {size for value in opened.get_inputs() for size in value.shape if isinstance(size, str)}
-    if unknown := sorted(sizes.keys() - free):
-        raise ValueError(f"the model has no dimension {unknown[0]}; it has {sorted(free)}")
-    inputs = {}
-    for value in opened.get_inputs():
-        name = value.type.removeprefix("tensor(").removesuffix(")")
-        try:
-            dtype = np.dtype(_NUMPY_NAMES.get(name, name))
-        except TypeError:
-            raise ValueError(f"the input {value.name}, a {value.type}, cannot be made up") from None
-        shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in value.shape]
-        array = np.random.default_rng(0).random(shape) if dtype.kind == "f" else np.ones(shape)
-        inputs[value.name] = array.astype(dtype)
-    return inputs
+class _Trial(NamedTuple):
+    """What a way's first session showed."""
+
+    served: dict[str, int]
+    start_seconds: float
+    outputs: list[Any]
+
+
+class _Timing(NamedTuple):
+    """One way in one round."""
+
+    start_seconds: float
+    seconds: float
+    profile: profiles.Profile
 
 
 def _numbers(outputs: list[Any]) -> list[Any]:
@@ -70,98 +93,159 @@ def _difference(found: list[Any], wanted: list[Any]) -> float | None:
     return largest
 
 
-def _open(opener: Callable[..., Any], model: Path, threads: int) -> tuple[Any, float]:
-    """A session, and the seconds that it took to open."""
-    options = new_options()
+def _open(kind: Callable[..., Any], model: Path, threads: int, folder: Path, name: str) -> Any:
+    options = profiles.options(folder / name)
     options.intra_op_num_threads = threads
-    # Or one session's idle threads would spin on the cores while another is being timed.
+    # Without this, one session's idle threads would spin on the cores while another is timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    start = time.perf_counter()
     try:
-        return opener(model, options), time.perf_counter() - start
+        return kind(model, options)
     except Exception as error:  # ONNX Runtime's errors have no base class of their own
         raise ValueError(f"ONNX Runtime cannot load the model: {error}") from error
 
 
-def _open_all(model: Path, threads: int, notes: list[str]) -> dict[str, tuple[Any, float]]:
-    _open(session, model, threads)  # the first to open would pay for reading the disk
-    opened = {}
+def _timed_start(opener: _Opener) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return opener(), time.perf_counter() - start
+
+
+def _outputs(opened: Any, feeds: _Feeds) -> list[Any]:
     try:
-        opened["stock"] = _open(session_class(), model, threads)
-    except ValueError as error:
-        notes.append(f"stock: {error}")
-    opened["armnorm"] = _open(session, model, threads)
+        return _numbers(opened.run(None, feeds))
+    except Exception as error:
+        raise ValueError(
+            f"the model fails on these inputs (see --inputs, --size): {error}"
+        ) from error
+
+
+def _try_each(openers: dict[str, _Opener], feeds: _Feeds, notes: list[str]) -> dict[str, _Trial]:
+    """Open and run each way once. Stock is left out if it cannot load the model."""
+    trials: dict[str, _Trial] = {}
+    for name, opener in openers.items():
+        try:
+            opened, start_seconds = _timed_start(opener)
+        except ValueError as error:
+            notes.append(f"{name}: {error}")
+            continue
+        outputs = _outputs(opened, feeds)
+        if not trials and _difference(_outputs(opened, feeds), outputs) != 0:
+            notes.append("The model draws random numbers, so its results differ from run to run.")
+        if name == "armnorm":
+            notes += (f"{name}: {note}" for note in notes_of(opened))
+        trials[name] = _Trial(served(opened), start_seconds, outputs)
+    return trials
+
+
+def _round(
+    openers: dict[str, _Opener], feeds: _Feeds, seconds: float, generator: random.Random
+) -> dict[str, _Timing]:
+    """New sessions take turns, first under the profiler and then without it."""
+    order = generator.sample(list(openers), len(openers))
+    started = {name: _timed_start(openers[name]) for name in order}
+    calls = {name: partial(opened.run, None, feeds) for name, (opened, _) in started.items()}
+    (first,) = take_turns(calls, 1, generator)
+    turns = int(seconds / sum(first.values())) + 1
+    profiled = min(turns, _MOST_PROFILED_RUNS)
+    take_turns(calls, profiled, generator)
+    found = {name: profiles.finish(opened, profiled) for name, (opened, _) in started.items()}
+    times = take_turns(calls, turns, generator)
+    return {
+        name: _Timing(start_seconds, median(each[name] for each in times), found[name])
+        for name, (_, start_seconds) in started.items()
+    }
+
+
+def _rounds(openers: dict[str, _Opener], feeds: _Feeds, seconds: float) -> dict[str, list[_Timing]]:
+    timings: dict[str, list[_Timing]] = {name: [] for name in openers}
+    fewest = FEWEST_ROUNDS if len(openers) > 1 else 1
+    end = time.perf_counter() + (seconds if len(openers) > 1 else 0)
+    count, generator = 0, random.Random(0)
+    while count < fewest or time.perf_counter() < end:
+        count += 1
+        show_progress(f"round {count}")
+        found = _round(openers, feeds, min(seconds / FEWEST_ROUNDS, _ROUND_SECONDS), generator)
+        for name, timing in found.items():
+            timings[name].append(timing)
+    show_progress("")
+    return timings
+
+
+def _norms(stock: list[_Timing], ours: list[_Timing], nodes: set[str], cost: float) -> Norms | None:
+    """None if no norm ran, as when the inputs take another branch. `cost` is the profiler's."""
+    theirs, own = ([profiles.less(each.profile, cost) for each in way] for way in (stock, ours))
+    before = [profiles.seconds_of_norms(a, b, nodes) for a, b in zip(theirs, own, strict=True)]
+    after = [profiles.seconds_of_norms(a, b, nodes) for a, b in zip(own, theirs, strict=True)]
+    if not all(before + after):
+        return None
+    return Norms(
+        **ratio(before, after),
+        stock_seconds=median(before),
+        stock_share=median(before) / median(map(profiles.seconds_of_all, theirs)),
+        seconds=median(after),
+        share=median(after) / median(map(profiles.seconds_of_all, own)),
+    )
+
+
+def _ways(
+    trials: dict[str, _Trial], timings: dict[str, list[_Timing]], cost: float
+) -> dict[str, Way]:
+    ways = {}
+    for name, trial in trials.items():
+        way = ways[name] = Way(
+            served=trial.served,
+            start_seconds=trial.start_seconds,
+            seconds=None,
+            times_as_fast=None,
+            interval=None,
+            difference=None,
+            norms=None,
+        )
+        if ours := timings.get(name):
+            way["start_seconds"] = median(each.start_seconds for each in ours)
+            way["seconds"] = median(each.seconds for each in ours)
+        if ours and trial.served and (stock := timings.get("stock")):
+            gain = ratio([each.seconds for each in stock], [each.seconds for each in ours])
+            way["times_as_fast"], way["interval"] = gain["times_as_fast"], gain["interval"]
+            way["difference"] = _difference(trial.outputs, trials["stock"].outputs)
+            way["norms"] = _norms(stock, ours, set(trial.served), cost)
+    return ways
+
+
+def _openers(model: Path, threads: int, folder: Path, notes: list[str]) -> dict[str, _Opener]:
+    ways = {"stock": (session_class(), model), "armnorm": (session, model)}
     try:
-        with tempfile.TemporaryDirectory(prefix="armnorm-") as folder:
-            path = Path(folder) / "rewritten.onnx"
-            if not rewrite(model, path).replaced:
-                raise ValueError("there is nothing to replace")
-            opened["rewritten"] = _open(session, path, threads)
+        path = folder / "rewritten.onnx"
+        if not rewrite(model, path).replaced:
+            raise ValueError("There is nothing to replace.")
+        ways["rewritten"] = session, path
     except (ImportError, OSError, ValueError) as error:
         notes.append(f"rewritten: {error}")
-    return opened
+    return {name: partial(_open, *way, threads, folder, name) for name, way in ways.items()}
 
 
 def compare(
     model: Path, inputs: Path | None, sizes: dict[str, int], threads: int, seconds: float
 ) -> Comparison:
     notes: list[str] = []
-    opened = _open_all(model, threads, notes)
-    first = next(iter(opened))
-    if inputs is None:
-        feeds = _made_up_inputs(opened[first][0], sizes)
-    elif isinstance(stored := np.load(inputs), np.ndarray):
-        raise ValueError(f"{inputs} holds one array, and not arrays by name: use numpy.savez")
-    else:
-        with stored:
-            feeds = dict(stored)
-
-    calls = {name: partial(each.run, None, feeds) for name, (each, _) in opened.items()}
-    start = time.perf_counter()
-    try:
-        outputs = {name: _numbers(call()) for name, call in calls.items()}
-    except Exception as error:
-        raise ValueError(
-            f"the model fails on these inputs (see --inputs, --size): {error}"
-        ) from error
-    rounds = min(max(int(seconds / (time.perf_counter() - start)), 5), 200)
-    if _difference(_numbers(calls[first]()), outputs[first]) != 0:
-        notes.append("The model draws random numbers, so its results differ from run to run.")
-
-    times = time_rounds(calls, seconds / len(calls), rounds)
-    ways = {
-        name: Way(
-            seconds=median(each[name] for each in times),
-            times_as_fast=median(each[first] / each[name] for each in times),
-            start_seconds=start_seconds,
-            served=served(each_session),
-            difference=_difference(outputs[name], outputs[first]),
+    with tempfile.TemporaryDirectory(prefix="armnorm-") as name:
+        folder = Path(name)
+        openers = _openers(model, threads, folder, notes)
+        opened = openers["armnorm"]()  # this raises if the model cannot be loaded at all
+        feeds = (
+            model_inputs.stored(inputs) if inputs else model_inputs.made_up(opened, sizes, notes)
         )
-        for name, (each_session, start_seconds) in opened.items()
-    }
-    peaks = [np.abs(a[np.isfinite(a)]).max(initial=0) for a in outputs[first]]
-    shapes = {name: array.shape for name, array in feeds.items()}
+        del opened
+        trials = _try_each(openers, feeds, notes)
+        # A way that serves nothing is stock again, and timing it could only show noise.
+        first = next(iter(trials))
+        timed = {way: openers[way] for way in trials if way == first or trials[way].served}
+        timings = _rounds(timed, feeds, seconds)
+        ways = _ways(trials, timings, profiles.cost_of_profiling(folder))
+    peaks = [np.abs(a[np.isfinite(a)]).max(initial=0) for a in trials[first].outputs]
     return Comparison(
-        ways=ways, inputs=shapes, largest_output=float(max(peaks, default=0)), notes=notes
+        ways=ways,
+        inputs={name: array.shape for name, array in feeds.items()},
+        largest_output=float(max(peaks, default=0)),
+        rounds=len(timings[first]),
+        notes=notes,
     )
-
-
-def table(found: Comparison) -> str:
-    rows = [["", "nodes served", "ms", "times as fast", "start-up, s", "largest difference"]]
-    for name, way in found["ways"].items():
-        rows.append(
-            [
-                name,
-                ", ".join(f"{count} {op_type}" for op_type, count in way["served"].items()) or "-",
-                f"{way['seconds'] * 1e3:.3f}",
-                f"{way['times_as_fast']:.3f}",
-                f"{way['start_seconds']:.2f}",
-                "not comparable" if way["difference"] is None else f"{way['difference']:.2g}",
-            ]
-        )
-    inputs = ", ".join(f"{name} {list(shape)}" for name, shape in found["inputs"].items())
-    legend = (
-        f"Speeds and differences are against the first row, whose outputs reach "
-        f"{found['largest_output']:.3g}.\nInputs: {inputs}"
-    )
-    return "\n".join([aligned(rows, 2), "", legend, *found["notes"]])

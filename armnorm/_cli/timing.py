@@ -1,5 +1,6 @@
 """Timing calls against one another."""
 
+import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,12 +18,33 @@ def _time(call: Callable[[], object], repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def time_rounds(calls: Calls, seconds: float, rounds: int) -> list[dict[str, float]]:
-    """Seconds for one call of each, in each round. They take turns, so noise meets all alike."""
-    for call in calls.values():
-        call()
-    repeats = {name: int(seconds / rounds / _time(call, 1)) + 1 for name, call in calls.items()}
-    return [{name: _time(calls[name], repeats[name]) for name in calls} for _ in range(rounds)]
+def take_turns(calls: Calls, turns: int, generator: random.Random) -> list[dict[str, float]]:
+    """Make each call once in each turn, in an order that is drawn anew. Returns their seconds."""
+    orders = (generator.sample(list(calls), len(calls)) for _ in range(turns))
+    return [{name: _time(calls[name], 1) for name in order} for order in orders]
+
+
+def time_rounds(
+    calls: Calls, seconds: float, rounds: int, backends: Mapping[str, str] | None = None
+) -> list[dict[str, float]]:
+    """Seconds for one call of each, in each round. `backends` may name a backend for some calls.
+
+    The calls take turns, so that noise meets all alike. Their order is drawn anew for each round,
+    since a call can be faster or slower for the one before it.
+    """
+
+    def measure(name: str, repeats: int) -> float:
+        if backends and name in backends:
+            with settings(backend=backends[name]):
+                return _time(calls[name], repeats)
+        return _time(calls[name], repeats)
+
+    for name in calls:
+        measure(name, 1)
+    repeats = {name: int(seconds / rounds / measure(name, 1)) + 1 for name in calls}
+    shuffled = random.Random(0).sample
+    orders = (shuffled(list(calls), len(calls)) for _ in range(rounds))
+    return [{name: measure(name, repeats[name]) for name in order} for order in orders]
 
 
 def race(calls: Calls, seconds: float = 0.03, rounds: int = 20) -> dict[str, float]:

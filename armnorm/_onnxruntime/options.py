@@ -3,32 +3,14 @@
 import threading
 from typing import Any
 
+from armnorm._onnxruntime.tiny_models import chain
+
 _copying = threading.Lock()
 
-
-def _field(number: int, *parts: bytes) -> bytes:
-    """A string or a message of under 128 bytes, as protobuf writes it."""
-    content = b"".join(parts)
-    return bytes([number << 3 | 2, len(content)]) + content
-
-
-def _integer(number: int, value: int) -> bytes:
-    return bytes([number << 3, value])
-
-
-def _trial_model() -> bytes:
-    """The model z = com.microsoft.Inverse(Softsign(x)), which imports neither operator's domain.
-
-    ONNX Runtime then assumes each domain's newest version. If a library has registered the domain,
-    that version is 1000, and the model does not load. A library that overrides these very operators
-    would go unnoticed, so they are obscure ones.
-    """
-    first = _field(1, b"x"), _field(2, b"y"), _field(4, b"Softsign")
-    last = _field(1, b"y"), _field(2, b"z"), _field(4, b"Inverse"), _field(7, b"com.microsoft")
-    float32 = _field(2, _field(1, _integer(1, 1)))
-    ends = _field(11, _field(1, b"x"), float32), _field(12, _field(1, b"z"), float32)
-    graph = _field(7, _field(1, *first), _field(1, *last), *ends)
-    return _integer(1, 8) + graph + _field(8, _field(1, b"ai.onnx.ml"), _integer(2, 1))
+# This model does not import its operators' domains, so ONNX Runtime assumes the newest version of
+# each. If a library has registered one of those domains, that version is 1000, and the model does
+# not load. A library that overrides these very operators would go unnoticed, so they are obscure.
+_TRIAL_MODEL = chain([("", "Softsign"), ("com.microsoft", "Inverse")], imports={"ai.onnx.ml": 1})
 
 
 def entry(options: Any, key: str) -> str:
@@ -58,7 +40,7 @@ def copy_of(options: Any) -> Any:
         # The trial must not leave a profile behind.
         is_profiled, options.enable_profiling = options.enable_profiling, False
         try:
-            copy = InferenceSession(options, _trial_model(), False, False).session_options
+            copy = InferenceSession(options, _TRIAL_MODEL, False, False).session_options
         except Exception:  # ONNX Runtime's errors have no base class of their own
             return None
         finally:

@@ -140,6 +140,11 @@ def _count(load: Callable[[], None]) -> Counter[str]:
     return nodes_created() - before
 
 
+def notes_of(session: Any) -> list[str]:
+    """What the log line of a session that armnorm opened said of the norms that are not served."""
+    return list(session._armnorm.notes)
+
+
 def served(session: Any) -> dict[str, int]:
     """Count the nodes that armnorm runs in a session.
 

@@ -178,7 +178,7 @@ lint-workflows:
 
 bench: $(STAMPS)/torch bench-cycles
 	$(INSTALLED) $(TORCH_BIN)/python -m bench.wall
-	$(INSTALLED) $(TORCH_BIN)/python -m bench.sweep
+	$(INSTALLED) $(TORCH_BIN)/python -m bench.gaps
 	$(INSTALLED) $(TORCH_BIN)/python -m bench.accuracy
 	$(INSTALLED) $(TORCH_BIN)/python -m bench.torch_wall
 	$(INSTALLED) $(TORCH_BIN)/python -m bench.torch_survey

@@ -46,18 +46,17 @@ def main() -> None:
         {"layer norm": modelled("layer_norm"), "RMS norm": modelled("rms_norm")},
     )
 
-    results = wall["results"]
+    results = wall["seconds"]
     title = (
         "float32 layer norm from Python, one thread\nwall time on {cpu}, {backend} backend".format(
             **wall["machine"]
         )
     )
-    shapes = ["x".join(map(str, result["shape"])) for result in results]
     peers = {
-        name: [r["seconds"][name] / r["seconds"]["armnorm"] for r in results]
-        for name in ("torch", "onnxruntime")
+        name: [seconds[name] / seconds["armnorm"] for seconds in results.values()]
+        for name in ("torch", "ONNX Runtime")
     }
-    draw(right, title, shapes, {f"against {name}": gains for name, gains in peers.items()})
+    draw(right, title, list(results), {f"against {name}": gains for name, gains in peers.items()})
     figure.savefig(Path(__file__).parent.parent / "docs/speed.png", dpi=110)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_still_traced = [f"armnorm.{name}" for name in ("_core", "_functions", "_layers", "onnx", "paddle")]
+_still_traced = ["_core", "_functions", "_layers", "dask", "onnx", "paddle"]
 
 
 def stop_tracing() -> None:
@@ -17,7 +17,7 @@ def stop_tracing() -> None:
     been loaded."""
     if _still_traced and (rules := sys.modules.get("torch._dynamo.trace_rules")):
         for name in _still_traced.copy():
-            rules.add(name)
+            rules.add(f"armnorm.{name}")
         _still_traced.clear()
 
 
@@ -26,7 +26,8 @@ vars(stop_tracing)["_dynamo_marked_constant"] = True
 
 
 def untraced(function: _Function) -> _Function:
-    """Gives the tracer a stand-in for a public function. The function itself stays as it is."""
+    """Gives the tracer a stand-in for a public function. The function itself stays as it is.
+    This does not suit a method, since the tracer can lose a stand-in's `self`."""
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         stop_tracing()

@@ -123,6 +123,8 @@ def test_gradients_are_refused_on_every_way_in():
         lambda: armnorm.lp_normalize(x, scale=h[0, 0]),
         lambda: armnorm.LayerNorm(h[0]),
         lambda: armnorm.onnx.layer_normalization(x, h),
+        lambda: armnorm.paddle.layer_norm(x, h[0]),
+        lambda: armnorm.RMSNorm(x[0])(h),
     ]:
         with pytest.raises(RuntimeError, match="requires gradients"):
             call()
@@ -141,39 +143,35 @@ def test_a_tensor_with_a_tangent_is_refused():
         assert torch.equal(dual, x)
 
 
-COMPILED = """
-    import sys, warnings, numpy as np, armnorm, torch, torch._dynamo
-    warnings.filterwarnings("error", ".*armnorm")
+def test_torch_compile_breaks_the_graph_and_runs():
+    """Each group has a new process, as armnorm tells torch.compile only once to skip its code."""
+    run_script("""
+    import os, warnings, numpy as np, armnorm, torch, torch._dynamo
     x, w, tensor = torch.randn(4, 8), torch.randn(8), torch.from_numpy
     layer, swapped = armnorm.RMSNorm(w), x.numpy()[::-1].astype(">f4")
+    torch.compile(lambda x: x + 1, backend="eager")(x)  # loads the compiler once for all groups
     functions = [
         lambda x: tensor(armnorm.layer_norm(x)),
         lambda x: tensor(armnorm.layer_norm((x * 2).numpy(), return_stats=True)[0]) + 1,
         lambda x: tensor(armnorm.rms_norm(x.bfloat16(), w, dtype=np.float32)),
         lambda x: tensor(armnorm.group_norm(swapped, 2, x[0])),
         lambda x: armnorm.add_rms_norm(x, x, out=x * 2)[0] + 1,
-        lambda x: tensor(layer(x * 2)),
         lambda x: tensor(armnorm.onnx.lp_normalization(x)),
         lambda x: tensor(armnorm.paddle.layer_norm(x)[0]),
     ]
-"""
-
-
-def test_torch_compile_breaks_the_graph_and_runs():
-    """In a new process, since armnorm tells torch.compile to skip its code only once."""
-    run_script(COMPILED + """
-    for function in functions:
-        compiled = torch.compile(function, backend="eager")
-        for given in (x, x, torch.randn(3, 8)):
-            assert torch.equal(compiled(given), function(given))
-    """)  # fmt: skip
-
-
-def test_torch_compile_of_a_function_of_armnorms_itself():
-    run_script(COMPILED.replace('"error"', '"ignore"') + """
-    y = torch.compile(armnorm.layer_norm, backend="eager")(x, w)
-    assert np.array_equal(y, armnorm.layer_norm(x, w))
-    """)  # fmt: skip
+    layers = [lambda x: tensor(layer.__call__(x)), lambda x: tensor(layer(x * 2))]
+    constructor = [lambda x: tensor(armnorm.LayerNorm(w, w)(x))]
+    for group in (functions, layers, constructor, [armnorm.layer_norm]):
+        if os.fork() == 0:
+            if armnorm.layer_norm not in group:
+                warnings.filterwarnings("error", ".*armnorm")
+            for function in group:
+                compiled = torch.compile(function, backend="eager")
+                for given in (x, x, torch.randn(3, 8)):
+                    assert np.array_equal(compiled(given), function(given))
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)
 
 
 @pytest.mark.parametrize("name", ["out", "sum_out"])

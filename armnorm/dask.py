@@ -26,7 +26,7 @@ from armnorm._core.extras import extra
 from armnorm._core.jobs import in_rank
 from armnorm._core.parameters import parameter
 from armnorm._core.types import DType, widened
-from armnorm._types import Activation, Array, Axis, Shape
+from armnorm._types import Activation, Array, Axis, Parameter, Shape
 
 with extra("dask", "dask[array]"):
     import dask.array as da
@@ -39,8 +39,8 @@ __all__ = ["gated_rms_norm", "layer_norm", "lp_normalize", "rms_norm"]
 @untraced
 def layer_norm(
     x: Any,
-    weight: Any = None,
-    bias: Any = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
@@ -70,8 +70,8 @@ def layer_norm(
 @untraced
 def rms_norm(
     x: Any,
-    weight: Any = None,
-    bias: Any = None,
+    weight: Parameter | None = None,
+    bias: Parameter | None = None,
     *,
     axis: Axis = -1,
     eps: float = 1e-5,
@@ -99,7 +99,7 @@ def rms_norm(
 def gated_rms_norm(
     x: Any,
     gate: Any,
-    weight: Any = None,
+    weight: Parameter | None = None,
     *,
     norm_before_gate: bool,
     eps: float = 1e-5,

@@ -1,5 +1,6 @@
 """Inputs, and every operation behind one signature."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -228,3 +229,14 @@ def run_examples(page, needs=None):
         if wanted in ("", needs):
             exec(compile(code, str(page), "exec"), namespace)
     return sum(wanted == (needs or "") for wanted, _ in blocks)
+
+
+def assert_documented(function):
+    """help() must give a short signature, each argument, the result and an example."""
+    name, text, signature = function.__name__, inspect.getdoc(function), inspect.signature(function)
+    assert len(f"{name}{signature}") <= 400
+    arguments = text.partition("Args:")[2].partition("\n\n")[0]
+    named = re.findall(r"\w+", " ".join(re.findall(r"(?m)^ {4}(\S[^:]*):", arguments)))
+    assert sorted(named) == sorted(signature.parameters), name
+    assert "Returns:" in text or signature.return_annotation in (None, "None"), name
+    assert ">>>" in text, name

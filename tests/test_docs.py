@@ -8,7 +8,7 @@ import pytest
 
 import armnorm
 
-from support import ROOT, python, run_examples
+from support import ROOT, assert_documented, python, run_examples
 
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pytorch.md"})]
 
@@ -41,9 +41,10 @@ def test_links_and_make_targets_exist():
         pytest.param("armnorm.dask", marks=pytest.mark.needs("dask")),
     ],
 )
-def test_every_public_name_has_an_example_that_runs(name):
+def test_help_gives_a_short_signature_the_arguments_the_result_and_an_example(name):
     module, runner = importlib.import_module(name), doctest.DocTestRunner()
     for public in module.__all__:
+        assert_documented(getattr(module, public))
         text = getattr(module, public).__doc__
         example = doctest.DocTestParser().get_doctest(text, dict(vars(module)), public, None, 0)
         failed, attempted = runner.run(example)

@@ -1,8 +1,8 @@
 """Inputs that other libraries get wrong, with their right values.
 
 The others of this kind are where their subject is: broadcasting in test_onnx, fork in
-test_concurrency, the gigabyte cases in test_slow, flush-to-zero in c/threads.c and models/, old
-cores and page sizes in `make test-wheels`, and a second thread pool in bench/wall.py.
+test_concurrency, the gigabyte cases in test_slow, flush-to-zero in c/threads.c and models/, and old
+cores and page sizes in `make test-wheels`.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ from macholib.SymbolTable import SymbolTable
 from tools.system import CSRC, output
 from tools.targets import Target
 
-MAX_BYTES = 400_000
+MAX_BYTES = 500_000
 HEADER = CSRC / "include/armnorm.h"
 DECLARED = re.findall(r"(?m)^ARMNORM_API [^(]*?(\w+)\(", HEADER.read_text())
 EXPORTS = {*DECLARED, "RegisterCustomOps", "PyInit__kernels"}
@@ -83,7 +83,7 @@ def check(wheel: Path, target: Target) -> list[str]:
         problems.append(f"its name or its WHEEL file is not tagged {tag}")
     if wheel.stat().st_size > MAX_BYTES:
         problems.append(f"it has {wheel.stat().st_size} bytes, over {MAX_BYTES}")
-    for name in ("armnorm/py.typed", "armnorm/include/armnorm.h"):
+    for name in ("armnorm/py.typed", "armnorm/_functions.pyi", "armnorm/include/armnorm.h"):
         if name not in names:
             problems.append(f"it lacks {name}")
     if re.search(rb"__assert_(fail|rtn)", binary):

@@ -17,8 +17,8 @@ export PIP_DISABLE_PIP_VERSION_CHECK = 1
 export ARMNORM_ONNX_CASES = $(CURDIR)/build/onnx-cases.pickle
 
 .PHONY: run setup test test-native test-aarch64 test-slow test-models test-onnxruntime \
-	test-wheels test-armv7l test-cores test-oldest test-installs test-builds sanitize wheels lib \
-	lint lint-workflows bench bench-cycles bench-onnxruntime check-cycles clean
+	test-wheels test-armv7l test-cores test-oldest test-free-threaded test-installs test-builds \
+	sanitize wheels lib lint lint-workflows bench bench-cycles bench-onnxruntime check-cycles clean
 .SECONDARY:
 
 run: $(STAMPS)/installed
@@ -39,6 +39,9 @@ build/venv build/venv-torch:
 
 build/venv-oldest:
 	python=$$(tools/find_python 3.10) && "$$python" $(new_venv)
+
+build/venv-free-threaded:
+	python=$$(tools/find_python 3.14t) && "$$python" $(new_venv)
 
 $(STAMPS)/compiler:
 	@tools/need build-essential cc --version
@@ -146,6 +149,14 @@ test-oldest: $(STAMPS)/wheel-$(HOST) build/onnx-cases.pickle | build/venv-oldest
 	cd build && venv-oldest/bin/python -m pytest -q ../tests/test_*.py --without=numba \
 		--expect-wheel=../$(HOST_WHEEL)
 
+# Free-threaded Python has no stable ABI, so pip builds from source. With the compiler and flags of
+# the main environment, ccache has every kernel already.
+main_config = "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_config_var("$(1)"))')"
+test-free-threaded: $(STAMPS)/sdist $(STAMPS)/installed | build/venv-free-threaded
+	CC=$(call main_config,CC) CFLAGS=$(call main_config,CFLAGS) build/venv-free-threaded/bin/pip \
+		install -q --no-compile --no-cache-dir dist/armnorm-*.tar.gz pytest hypothesis ml_dtypes
+	$(INSTALLED) build/venv-free-threaded/bin/python -m pytest -q --without=dask,numba,onnx,scalar
+
 test-installs: $(STAMPS)/wheel-$(HOST) $(STAMPS)/checkers
 	$(INSTALLED) $(BIN)/python -m pytest -q tests/builds/test_installs.py
 
@@ -153,7 +164,7 @@ test-builds: $(STAMPS)/wheel-aarch64 $(STAMPS)/wheel-armv7l $(STAMPS)/checkers
 	$(BIN)/python -m tools.c_tests gcc-aarch64 gcc-armv6
 	$(INSTALLED) $(BIN)/python -m pytest -q tests/builds --ignore=tests/builds/test_installs.py
 
-test-wheels: test-armv7l test-installs test-builds test-oldest wheels test-cores
+test-wheels: test-armv7l test-installs test-builds test-oldest test-free-threaded wheels test-cores
 
 test-cores: $(STAMPS)/wheel-aarch64 $(STAMPS)/wheel-x86_64
 	for cpu in cortex-a72 neoverse-n1 max; do \
@@ -169,6 +180,8 @@ lint: $(STAMPS)/checkers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	@tools/need nodejs node --version
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python tests/typed_program.py
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/python -m tools.warnings_as_errors
 

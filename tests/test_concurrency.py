@@ -1,4 +1,5 @@
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,9 @@ def test_many_callers_while_the_settings_change():
 
 def test_the_gil_is_released():
     """With switching all but off, this thread runs during the other's calls only if they let it."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        assert not sys._is_gil_enabled()  # which an import can turn on
+        return
     x, seen, state = normal((600, 500)), threading.Event(), ["before"]
 
     def work():

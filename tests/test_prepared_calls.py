@@ -269,16 +269,21 @@ def test_the_cache_holds_no_array():
         gc.enable()
 
 
-def test_the_cache_is_bounded_under_threads(monkeypatch):
+def test_threads_fill_and_evict_the_cache_at_once(monkeypatch):
+    """Without the GIL, an entry can go while another thread binds or runs it."""
     monkeypatch.setattr(prepare, "CACHE_SIZE", 8)
-    x = normal((40, 24))
+    x = normal((12, 24))
     right = armnorm.layer_norm(x)
 
-    def work(task):
-        rows = task * 7 % 40 + 1
-        assert_same_bits(armnorm.layer_norm(x[:rows]), right[:rows])
-        return len(native.cache)
+    def work(thread):
+        largest = 0
+        for turn in range(100):
+            rows = (thread + turn) % 12 + 1
+            for part in (x[:rows], x[:rows].__dlpack__(), x[:rows]):
+                assert_same_bits(armnorm.layer_norm(part), right[:rows])
+            largest = max(largest, len(native.cache))
+        return largest
 
     native.cache.clear()
     with ThreadPoolExecutor(4) as pool:
-        assert max(pool.map(work, range(200))) <= 8 + 4
+        assert max(pool.map(work, range(4))) <= 2 * 8

@@ -30,6 +30,7 @@ jobs:
             3.10
             3.12
             3.13
+            3.14t
             3.11
       - name: Install torch's CPU build, since the usual one brings gigabytes of CUDA
         run: |

@@ -9,8 +9,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import armnorm
 from armnorm._core import jobs, native, prepare
@@ -67,8 +65,6 @@ VALUES = {"all": normal(400, mean=1)} | {
     name: normal(20 if name in ("weight", "bias") else (16, 20), seed=seed)
     for seed, name in enumerate(ARRAYS[1:], 1)
 }
-TAKEN = [(c, a) for c in CALLS for a in ARRAYS if a in inspect.signature(CALLS[c]).parameters]
-VARIATIONS = list(itertools.product(TAKEN, CHANGES))
 
 
 def arguments(change=None, which=None):
@@ -90,23 +86,20 @@ def outcome(call, given):
     return [(a.dtype, a.shape, a.strides, a.tobytes()) for a in seen]
 
 
-@settings(
-    max_examples=len(VARIATIONS),  # so each is drawn
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(st.sampled_from(VARIATIONS))
-def test_a_call_is_not_changed_by_the_one_before(variation):
-    (call, which), change = variation
-    outcomes = []
-    for first, second in itertools.permutations([(), (change, which)]):
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_is_not_changed_by_the_one_before(call):
+    taken = [name for name in ARRAYS if name in inspect.signature(CALLS[call]).parameters]
+    native.cache.clear()
+    plain = outcome(call, arguments())
+    for variation in itertools.product(CHANGES, taken):
         native.cache.clear()
-        outcomes.append([outcome(call, arguments(*each)) for each in (first, second, first)])
-    (plain, changed_later, plain_again), (changed, plain_later, changed_again) = outcomes
-    assert plain == plain_later == plain_again
-    assert changed == changed_later == changed_again
+        changed = outcome(call, arguments(*variation))
+        assert outcome(call, arguments()) == plain, variation
+        assert outcome(call, arguments(*variation)) == changed, variation
+        native.cache.clear()
+        outcome(call, arguments())
+        assert outcome(call, arguments(*variation)) == changed, variation
+        assert outcome(call, arguments()) == plain, variation
 
 
 @pytest.mark.parametrize("call", CALLS)

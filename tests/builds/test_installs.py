@@ -35,9 +35,9 @@ def install(folder, *arguments, python=sys.executable, **environment):
     return fresh
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.12", "3.13"])
-def test_the_wheel_needs_no_compiler(tmp_path, version):
-    install(tmp_path, wheel(host()), python=python_of(version), CC="false")
+def test_the_wheel_needs_no_compiler(tmp_path):
+    """On a new Python. `make test-oldest` installs the wheel on the oldest."""
+    install(tmp_path, wheel(host()), python=python_of("3.13"), CC="false")
 
 
 def test_the_sdist_with_clang_and_a_new_python_gives_a_wheel_for_the_oldest(tmp_path):

@@ -32,7 +32,7 @@ if not _hand_over_if_unbuilt():
         set_num_threads,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "LayerNorm",
     "RMSNorm",

@@ -37,7 +37,7 @@ def matrix_norm_row(
     Args:
         x: A 2-D array.
         scale, bias: One value for each column, in any shape.
-        epsilon: Is added to the variance. It is first rounded to float32.
+        epsilon: A number that is added to the variance. It is first rounded to float32.
         out: An array of x's shape that receives y. It may be x itself.
 
     Returns:
@@ -77,7 +77,7 @@ def layer_norm(
         x: An array of floats, integers or booleans.
         weight, bias: One value for each element of a row, or an array that broadcasts to x.
         axis: The axis or axes of a row, as in NumPy. This is not ONNX's "from this axis on".
-        eps: Is added to the biased variance.
+        eps: A number that is added to the biased variance.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x itself.
         return_stats: Whether to return the statistics too.
@@ -123,7 +123,7 @@ def rms_norm(
         x: An array of floats, integers or booleans.
         weight, bias: One value for each element of a row, or an array that broadcasts to x.
         axis: The axis or axes of a row, as in NumPy.
-        eps: Is added to the mean of the squares.
+        eps: A number that is added to the mean of the squares.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x itself.
         activation: "relu", "silu", "gelu" or "gelu_tanh". It is applied before y is rounded.
@@ -161,7 +161,7 @@ def gated_rms_norm(
         weight: One value for each element of a row, or an array that broadcasts to x.
         norm_before_gate: True gives rms_norm(x, weight) * silu(gate), as in Qwen3-Next.
             False gives rms_norm(x * silu(gate), weight), as in Mamba-2.
-        eps: Is added to the mean of the squares.
+        eps: A number that is added to the mean of the squares.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x or the gate.
 
@@ -238,7 +238,7 @@ def add_layer_norm(
     Args:
         x, residual: Arrays of one shape.
         weight, bias: One value for each element of a row, or an array that broadcasts to x.
-        eps: Is added to the biased variance.
+        eps: A number that is added to the biased variance.
         out: An array that receives y. It may be x or the residual.
         sum_out: An array of floats that receives the sum. It may be x or the residual.
 
@@ -271,7 +271,7 @@ def add_rms_norm(
     Args:
         x, residual: Arrays of one shape.
         weight: One value for each element of a row, or an array that broadcasts to x.
-        eps: Is added to the mean of the squares.
+        eps: A number that is added to the mean of the squares.
         out: An array that receives y. It may be x or the residual.
         sum_out: An array of floats that receives the sum. It may be x or the residual.
 
@@ -327,7 +327,7 @@ def group_norm(
             `pictures.transpose(0, 3, 1, 2)`. Nothing is copied, and y is channels-last too.
         num_groups: How many groups the channels form. It must divide C.
         weight, bias: Arrays of shape (C,) or (N, C).
-        eps: Is added to the biased variance.
+        eps: A number that is added to the biased variance.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x itself.
         return_stats: Whether to return the statistics too.
@@ -370,7 +370,7 @@ def instance_norm(
     Args:
         x: An array of shape (N, C, ...).
         weight, bias: Arrays of shape (C,) or (N, C).
-        eps: Is added to the biased variance.
+        eps: A number that is added to the biased variance.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x itself.
         return_stats: Whether to return the statistics too.

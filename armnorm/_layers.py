@@ -94,7 +94,7 @@ class LayerNorm(_Norm):
 
     Args:
         weight, bias: Arrays with the shape of a row. The layer keeps copies of them.
-        eps: Is added to the biased variance.
+        eps: A number that is added to the biased variance.
 
     >>> norm = LayerNorm([1.0, 2.0], [0.0, 10.0], eps=0)
     >>> norm([[1.0, 3.0]])
@@ -115,7 +115,7 @@ class RMSNorm(_Norm):
 
     Args:
         weight: An array with the shape of a row. The layer keeps a copy of it.
-        eps: Is added to the mean of the squares.
+        eps: A number that is added to the mean of the squares.
 
     >>> RMSNorm([1.0, 3.0], eps=0)([2.0, -2.0])
     array([ 1., -3.])

@@ -59,7 +59,7 @@ def layer_normalization(
         X: The input.
         Scale, B: The weight and the bias. They broadcast to X.
         axis: A row is everything from this axis on.
-        epsilon: Is added to the variance. It is first rounded to float32.
+        epsilon: A number that is added to the variance. It is first rounded to float32.
         stash_type: Must be 1, which is float32.
 
     Returns:
@@ -101,7 +101,7 @@ def rms_normalization(
         X: The input.
         scale: The weight. It broadcasts to X.
         axis: A row is everything from this axis on.
-        epsilon: Is added to the mean of the squares. It is first rounded to float32.
+        epsilon: A number that is added to the mean of the squares. It is first rounded to float32.
         stash_type: Must be 1, which is float32.
 
     Returns:
@@ -177,7 +177,7 @@ def group_normalization(
         X: An array of shape (N, C, ...).
         scale, bias: A value for each channel, as in opset 21, or for each group, as in opset 18.
         num_groups: How many groups the channels form. It must divide C.
-        epsilon: Is added to the variance. It is first rounded to float32.
+        epsilon: A number that is added to the variance. It is first rounded to float32.
         stash_type: Must be 1, which is float32.
 
     Returns:
@@ -217,7 +217,7 @@ def instance_normalization(
     Args:
         input: An array of shape (N, C, ...).
         scale, B: The weight and the bias, with a value for each channel.
-        epsilon: Is added to the variance. It is first rounded to float32.
+        epsilon: A number that is added to the variance. It is first rounded to float32.
 
     Returns:
         The output, which has the input's shape.

@@ -50,7 +50,7 @@ def layer_norm(
         x: An array of floats, integers or booleans.
         scale, bias: One value for each element of a row, in any shape.
         begin_norm_axis: A row is everything from this axis on.
-        epsilon: Is added to the variance. It is first rounded to float32.
+        epsilon: A number that is added to the variance. It is first rounded to float32.
 
     Returns:
         (y, mean, variance). The mean and the biased variance are flat, with a value for each row.

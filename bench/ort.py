@@ -1,21 +1,29 @@
-"""ONNX Runtime with and without armnorm on this machine: a model's runs, or its start-up."""
+"""Wall time of ONNX Runtime with and without armnorm: a node, a model's runs, or its start-up."""
 
 import argparse
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnx
+import onnxruntime
 
 from armnorm._cli.model import compare
 from armnorm._cli.model_report import written_gain
+from armnorm._cli.ratios import ratio, written
+from armnorm._cli.timing import time_rounds
+from armnorm.onnxruntime import session
+from bench import ort_nodes
 from bench.report import table
 from tools.onnx_models import FOLDER, MODELS
 from tools.system import output
@@ -26,6 +34,25 @@ OPENERS = {
 }
 # ru_maxrss would include the parent's memory.
 REPORT = "print(time.process_time(), open('/proc/self/status').read())"
+
+
+def nodes() -> None:
+    def call(opener: Callable[..., Any], path: Path) -> Callable[[], object]:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return partial(opener(path, options).run, None, dict(np.load(path.with_suffix(".npz"))))
+
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        empty, *paths = ort_nodes.write_models(Path(folder))
+        for path in paths:
+            calls = {"stock": call(onnxruntime.InferenceSession, path), "ours": call(session, path)}
+            rounds = time_rounds(calls | {"empty": call(session, empty)}, seconds=0.1, rounds=200)
+            idle = median(each["empty"] for each in rounds)
+            stock, ours = ([(each[n] - idle) / ort_nodes.CHAIN for each in rounds] for n in calls)
+            times = (f"{median(each) * 1e9:,.0f}" for each in (stock, ours))
+            rows.append([path.stem, *times, written(ratio(stock, ours))])
+    table("Nanoseconds for a node, on one thread", ["", "stock", "armnorm", "times as fast"], rows)
 
 
 def runs(names: list[str], seconds: float) -> None:
@@ -77,12 +104,14 @@ def start_up(rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["runs", "start-up"])
+    parser.add_argument("what", choices=["nodes", "runs", "start-up"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), help="to run")
-    parser.add_argument("--seconds", type=float, default=5, help="for each row of runs")
+    parser.add_argument("--seconds", type=float, default=20, help="for each row of runs")
     parser.add_argument("--rounds", type=int, default=9, help="of start-up")
     given = parser.parse_args()
-    if given.what == "runs":
+    if given.what == "nodes":
+        nodes()
+    elif given.what == "runs":
         runs(given.models, given.seconds)
     else:
         start_up(given.rounds)

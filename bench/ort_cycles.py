@@ -5,50 +5,16 @@ import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnx
-
 from armnorm.onnxruntime import rewrite
+from bench import ort_nodes
 from bench.report import table
 from tools import cycles, emulate, onnxruntime_tests
 from tools.onnx_models import FOLDER, MODELS
 from tools.targets import TARGETS
 
 CORES = {"cortex-a72": 0xD08, "neoverse-n1": 0xD0C}  # with their part numbers
-SHAPES = {"r": (1, 16, 384), "w": (384,), "b": (384,), "per_channel": (16,)}
-EMPTY = "empty run"
-NODES = {
-    EMPTY: ("float", "y = Identity(x)"),
-    "layer norm": ("float", "y = LayerNormalization(x, w, b)"),
-    "layer norm, float16": ("float16", "y = LayerNormalization(x, w, b)"),
-    "RMS norm": ("float", "y = RMSNormalization(x, w)"),
-    "instance norm": ("float", "y = InstanceNormalization(x, per_channel, per_channel)"),
-    "group norm": ("float", "y = GroupNormalization<num_groups=4>(x, per_channel, per_channel)"),
-    "L2 norm": ("float", "y = LpNormalization(x)"),
-    "skip layer norm": ("float", "y = com.microsoft.SkipLayerNormalization(x, r, w, b)"),
-    "the same with a bias": ("float", "y = com.microsoft.SkipLayerNormalization(x, r, w, b, b)"),
-    "skip RMS norm and its sum, float16": (
-        "float16",
-        'y, "", "", s = com.microsoft.SkipSimplifiedLayerNormalization(x, r, w)',
-    ),
-}
-
-
-def _write_node(path: Path, element: str, body: str) -> None:
-    """The empty run passes one number through, so that it copies nothing."""
-    shape, generator = (1, 1, 1) if path.stem == EMPTY else SHAPES["r"], np.random.default_rng(0)
-    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
-        g ({element}{list(shape)} x) => ({element}{list(shape)} y) {{ {body} }}""")
-    dtype = "f4" if element == "float" else "f2"
-    x, *constants = (generator.normal(0.05, 1, s).astype(dtype) for s in (shape, *SHAPES.values()))
-    for name, array in zip(SHAPES, constants, strict=True):
-        if name in model.graph.node[0].input:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    onnx.save(model, path)
-    np.savez(path.with_suffix(".npz"), x=x)
 
 
 def _pretend_to_be(core: str) -> None:
@@ -71,19 +37,17 @@ def _measure(paths: list[Path], core: str, windows: int) -> dict[str, int]:
 
 
 def nodes(folder: Path, windows: int) -> None:
-    paths = [folder / f"{name}.onnx" for name in NODES]
-    for path in paths:
-        _write_node(path, *NODES[path.stem])
-    rows = []
+    length = 4  # the model has no noise, so a short chain will do
+    paths, rows = ort_nodes.write_models(folder, length), []
     for core in CORES:
         found = _measure(paths, core, windows)
-        for name in list(NODES)[1:]:
+        idle = found[f"{ort_nodes.EMPTY}: stock"]
+        for name in (path.stem for path in paths[1:]):
             stock, ours = (
-                found[f"{name}: {way}"] - found[f"{EMPTY}: stock"] for way in ("stock", "armnorm")
+                (found[f"{name}: {way}"] - idle) // length for way in ("stock", "armnorm")
             )
-            rows.append([name, core, f"{stock:,}", f"{ours:,}", f"{stock / ours:.1f}"])
-    title = "Modelled cycles of one node at 16x384, less an empty run"
-    table(title, ["", "core", "stock", "armnorm", "times as fast"], rows)
+            rows.append([name, core, f"{stock:,}", f"{ours:,}", f"{stock / ours:.2f}"])
+    table("Modelled cycles for a node", ["", "core", "stock", "armnorm", "times as fast"], rows)
 
 
 def models(folder: Path, names: list[str], windows: int) -> None:

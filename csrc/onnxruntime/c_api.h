@@ -6,7 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { ORT_VERSION = 17 }; /* the first with ParallelFor */
+/* Releases, as 17 for 1.17. A release's number is also the newest version of its interface. */
+enum {
+    ORT_OLDEST = 17, /* the first with ParallelFor */
+    /* Earlier ones take a layer norm's scale or bias as flat if it has as many values as a row. */
+    ORT_BROADCASTS_PARAMETERS = 24,
+    /* GetTensorElementTypeAndShapeDataReference is the last that 1.24 added, so that release's
+     * early builds may lack it. */
+    ORT_LENDS_SHAPES = 25,
+};
 enum { ORT_FAIL = 1, ORT_INVALID_ARGUMENT = 2 };
 enum { ORT_ANY_TYPE = 0, ORT_FLOAT32 = 1, ORT_FLOAT16 = 10, ORT_FLOAT64 = 11, ORT_BFLOAT16 = 16 };
 enum { ORT_REQUIRED, ORT_OPTIONAL };
@@ -62,12 +70,15 @@ typedef union {
          int *is_constant, ort_value **);
     SLOT(274, ort_status, KernelContext_ParallelFor, const ort_context *, void (*)(void *, size_t),
          size_t count, size_t batches, void *argument);
+    SLOT(414, ort_status, GetTensorElementTypeAndShapeDataReference, const ort_value *, int *type,
+         int64_t **sizes, size_t *rank);
 } ort_api;
 
 #undef SLOT
 
 typedef struct {
     const ort_api *(*GetApi)(uint32_t version);
+    const char *(*GetVersionString)(void);
 } ort_api_base;
 
 /* OrtCustomOp. What is `unused` stays NULL. */

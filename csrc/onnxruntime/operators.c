@@ -42,6 +42,7 @@ enum { UNUSED_VERSION = 1000 };
 /* One kernel of an operator, as ONNX Runtime sees it. */
 struct overload {
     ort_operator base;
+    struct runtime runtime;
     const struct signature *signature;
     int type; /* of X */
     int first_version, last_version;
@@ -89,10 +90,10 @@ static int only_first_required(UNUSED const ort_operator *self, size_t index) {
 /* A kernel cannot tell its session, but it is created on the thread that opens the session. */
 static _Thread_local unsigned created[OPERATORS];
 
-static ort_status create(const ort_operator *self, const ort_api *api, const ort_node *source,
-                         void **node) {
+static ort_status create(const ort_operator *self, UNUSED const ort_api *api,
+                         const ort_node *source, void **node) {
     created[overload(self)->signature - SIGNATURES]++;
-    return armnorm_create_node(overload(self)->signature, api, source, node);
+    return armnorm_create_node(overload(self)->signature, overload(self)->runtime, source, node);
 }
 
 void armnorm_count_nodes(char *text, size_t size) {
@@ -102,14 +103,14 @@ void armnorm_count_nodes(char *text, size_t size) {
 }
 
 static const ort_operator METHODS = {
-    .version = ORT_VERSION,
+    .version = ORT_OLDEST,
     .GetName = name,
     .GetExecutionProviderType = provider,
     .GetInputType = input_type,
     .GetInputTypeCount = input_count,
     .GetOutputType = output_type,
     .GetOutputTypeCount = output_count,
-    .KernelDestroy = free,
+    .KernelDestroy = armnorm_destroy_node,
     .GetInputCharacteristic = only_first_required,
     .GetOutputCharacteristic = only_first_required,
     .GetInputMemoryType = default_memory,
@@ -126,29 +127,30 @@ static const ort_operator METHODS = {
  * A kernel with a built-in operator's name overrides that operator's. ONNX Runtime also makes a
  * schema of the first entry under each name, which would hide the real one, and with it the shape
  * inference that other fusions need. So the first entry is for a version that no model has. */
-static void describe(const struct signature *signature, struct overload pair[2]) {
+static void describe(struct runtime runtime, const struct signature *signature,
+                     struct overload pair[2]) {
+    bool is_own = signature->domain == OWN_DOMAIN;
     int version = signature->version;
-    if (signature->domain == OWN_DOMAIN) {
-        pair[0] = (struct overload){METHODS, signature, ORT_FLOAT32, version, version};
-        pair[1] =
-            (struct overload){METHODS, signature, ORT_FLOAT16, UNUSED_VERSION, UNUSED_VERSION};
-    } else {
-        pair[0] =
-            (struct overload){METHODS, signature, ORT_ANY_TYPE, UNUSED_VERSION, UNUSED_VERSION};
-        pair[1] = (struct overload){METHODS, signature, ORT_ANY_TYPE, 1, version};
-    }
+    struct overload kernel = {
+        METHODS, runtime, signature, is_own ? ORT_FLOAT32 : ORT_ANY_TYPE, is_own ? version : 1,
+        version};
+    struct overload unused = {METHODS,        runtime,
+                              signature,      is_own ? ORT_FLOAT16 : ORT_ANY_TYPE,
+                              UNUSED_VERSION, UNUSED_VERSION};
+    pair[0] = is_own ? kernel : unused;
+    pair[1] = is_own ? unused : kernel;
 }
 
-static struct overload overloads[OPERATORS][2];
-
-__attribute__((constructor)) static void describe_all(void) {
-    for (size_t i = 0; i < OPERATORS; i++) describe(&SIGNATURES[i], overloads[i]);
-}
-
-ort_status armnorm_create_domain(const ort_api *api, enum domain domain, ort_domain **result) {
+ort_status armnorm_create_domain(struct runtime runtime, enum domain domain, ort_domain **result) {
+    const ort_api *api = runtime.api;
     ORT_TRY(api->CreateCustomOpDomain(DOMAIN_NAMES[domain], result));
-    for (size_t i = 0; i < OPERATORS; i++)
-        for (size_t j = 0; j < 2 && SIGNATURES[i].domain == domain; j++)
-            ORT_TRY(api->CustomOpDomain_Add(*result, &overloads[i][j].base));
+    for (size_t i = 0; i < OPERATORS; i++) {
+        if (SIGNATURES[i].domain != domain) continue;
+        struct overload *pair = calloc(2, sizeof *pair); /* the domain keeps it */
+        if (!pair) return no_memory(runtime.api);
+        describe(runtime, &SIGNATURES[i], pair);
+        ORT_TRY(api->CustomOpDomain_Add(*result, &pair[0].base));
+        ORT_TRY(api->CustomOpDomain_Add(*result, &pair[1].base));
+    }
     return NULL;
 }

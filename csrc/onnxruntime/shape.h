@@ -1,21 +1,22 @@
-/* Tensors' shapes. They broadcast from their last axis, so axes are counted from there: `back` 0 is
- * the last. */
+/* Tensors' shapes, which may have any number of axes. Shapes broadcast from their last axis, so
+ * axes are counted from there: `back` 0 is the last. */
 #pragma once
 
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
-
-enum { MAX_RANK = 32 };
 
 struct shape {
     size_t rank;
-    int64_t sizes[MAX_RANK + 1]; /* group norm splits an axis */
+    int64_t *sizes;
 };
 
 static inline int64_t size_at(const struct shape *shape, size_t back) {
     return back < shape->rank ? shape->sizes[shape->rank - 1 - back] : 1;
+}
+
+static inline void set_size_at(struct shape *shape, size_t back, int64_t size) {
+    shape->sizes[shape->rank - 1 - back] = size;
 }
 
 static inline size_t element_count(const struct shape *shape) {
@@ -24,7 +25,21 @@ static inline size_t element_count(const struct shape *shape) {
     return count;
 }
 
-/* Whether `other` broadcasts to `shape`. With `may_grow`, `shape` is enlarged by NumPy's rule. */
+static inline bool same_shape(const struct shape *a, const struct shape *b) {
+    if (a->rank != b->rank) return false;
+    for (size_t axis = 0; axis < a->rank; axis++)
+        if (a->sizes[axis] != b->sizes[axis]) return false;
+    return true;
+}
+
+/* `to` must have room for the sizes. */
+static inline void copy_shape(struct shape *to, const struct shape *from) {
+    to->rank = from->rank;
+    for (size_t axis = 0; axis < from->rank; axis++) to->sizes[axis] = from->sizes[axis];
+}
+
+/* Whether `other` broadcasts to `shape`. With `may_grow`, `shape` is enlarged by NumPy's rule, and
+ * must have room for the sizes of `other`. */
 static inline bool broadcast(struct shape *shape, const struct shape *other, bool may_grow) {
     for (size_t back = 0; back < other->rank; back++) {
         int64_t a = size_at(shape, back), b = size_at(other, back);
@@ -38,16 +53,6 @@ static inline bool broadcast(struct shape *shape, const struct shape *other, boo
     }
     shape->rank = rank;
     return true;
-}
-
-/* Makes two axes of the channels: which group, and which channel in it. */
-static inline void split_channels(struct shape *shape, size_t back, int64_t groups) {
-    if (back >= shape->rank) return;
-    int64_t *channels = &shape->sizes[shape->rank++ - 1 - back];
-    memmove(channels + 1, channels, (back + 1) * sizeof *channels);
-    if (*channels == 1) return;
-    channels[0] = groups;
-    channels[1] /= groups;
 }
 
 struct text {

@@ -26,7 +26,7 @@ static ort_status compute(void *kernel, ort_context *context) {
 }
 
 static const ort_operator OPERATOR = {
-    .version = ORT_VERSION,
+    .version = ORT_OLDEST,
     .GetName = name,
     .GetExecutionProviderType = provider,
     .GetInputType = float32,
@@ -43,7 +43,7 @@ static const ort_operator OPERATOR = {
 
 ort_status RegisterCustomOps(ort_options *options, const ort_api_base *base) {
     ort_domain *domain;
-    api = base->GetApi(ORT_VERSION);
+    api = base->GetApi(ORT_OLDEST);
     ORT_TRY(api->CreateCustomOpDomain(DOMAIN, &domain));
     ORT_TRY(api->CustomOpDomain_Add(domain, &OPERATOR));
     return api->AddCustomOpDomain(options, domain);

@@ -166,7 +166,6 @@ ROWS, CHANNELS = "<axes=[-1],epsilon=0.1>", "axis=1,epsilon=0.1>"
         ("LayerNorm<axes=1,epsilon=0.1>(x)", "y", "either the attribute axes"),
         ("LayerNorm<axes=[1.0],epsilon=0.1>(x)", "y", "either the attribute axes"),
         ("LayerNorm<axes=[1],axis=1,epsilon=0.1>(x)", "y", "either the attribute axes"),
-        (f"LayerNorm<axes={[0] * 33},epsilon=0.1>(x)", "y", "1 to 32 integers"),
         ("LayerNorm<axes=[2],epsilon=0.1>(x)", "y", "axis 2 is out of range, as X has 2 axes"),
         ("RMSNorm<axis=-9223372036854775807,epsilon=0.1>(x)", "y", "is out of range"),
         ("RMSNorm<axes=[1,-1],epsilon=0.1>(x)", "y", "names an axis twice"),
@@ -202,7 +201,41 @@ def test_a_wrong_node_is_an_error_that_names_the_cause(node, outputs, cause):
         run(node, outputs, **arrays)
 
 
-def test_too_many_axes():
-    model = build("int64[33] shape", f"x = ConstantOfShape(shape) y = armnorm.LayerNorm{ROWS}(x)")
-    with pytest.raises(Exception, match="X has more than 32 axes"):
-        armnorm.onnxruntime.session(model, options()).run(None, {"shape": np.ones(33, "i8")})
+def test_too_many_axes_of_an_empty_tensor():
+    model = build("int64[65] shape", f"x = ConstantOfShape(shape) y = armnorm.LayerNorm{ROWS}(x)")
+    with pytest.raises(Exception, match="over 64 axes whose length is not 1"):
+        armnorm.onnxruntime.session(model, options()).run(None, {"shape": np.zeros(65, "i8")})
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_shapes_that_change_from_run_to_run(threads):
+    """A node keeps its plan while no input's shape changes. Here one changes at a time, and some
+    runs fail in between."""
+    model = build(
+        "float[] x, float[] w, float[] r", f'y, s = armnorm.LayerNorm{ROWS}(x,w,"",r)', "y, s"
+    )
+    session = armnorm.onnxruntime.session(model, options())
+    shapes = [
+        [(6, 6), (6,), (6,)],
+        [(6, 6), (6, 1), (6,)],
+        [(6, 6), (6, 1), (6, 1)],
+        [(1, 6, 6), (6, 1), (6, 1)],
+        [(1, 6, 900), (6, 1), (6, 1)],
+        [(1, 6, 900), (5,), (6, 1)],
+        [(0, 6, 900), (6, 1), (6, 1)],
+    ]
+
+    def check(turn):
+        x, w, r = (
+            values(f"{n}{turn}", s) for n, s in zip("xwr", shapes[turn // 2 % 7], strict=True)
+        )
+        if w.size == 5:
+            with pytest.raises(Exception, match=r"scale has shape \(5\)"):
+                session.run(None, {"x": x, "w": w, "r": r})
+            return
+        y, total = session.run(None, {"x": x, "w": w, "r": r})
+        assert_same_bits(total, x + r)
+        assert_within_bound(y, "layer", total, w, eps=float(np.float32(0.1)))
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(check, range(14 * threads)))

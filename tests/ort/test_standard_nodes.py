@@ -141,6 +141,41 @@ def test_group_norm_flattens_its_parameters(shape):
         assert_same_results(each.run(None, feeds), stock(model).run(None, feeds))
 
 
+@pytest.mark.parametrize("shape", [(1, 4), (4, 1), (4, 1, 1), (1, 1, 1, 4), (2, 2), (2, 1, 4)])
+def test_layer_norm_reads_its_scale_as_this_release_does(shape):
+    """Before 1.24, ONNX Runtime takes any four values as a row's. Later releases broadcast them."""
+    model = build("float[2,4,4] x", "y = LayerNormalization(x, w)", w=shape)
+    feeds = feeds_for(model)
+    (found,) = session(model, options()).run(None, feeds)
+    try:
+        (wanted,) = stock(model).run(None, feeds)
+    except Exception:  # armnorm takes both forms on every release
+        w = values("w", shape)
+        assert_within_bound(found, "layer", feeds["x"], w.ravel() if w.size == 4 else w, eps=EPS)
+    else:
+        assert_same_results([found, *rewritten(model).run(None, feeds)], [wanted] * 2)
+
+
+@pytest.mark.parametrize("rank", [33, 70])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "SimplifiedLayerNormalization<axis=1>(h, w)",
+        "LpNormalization<axis=1>(h)",
+        "GroupNormalization<num_groups=2>(h, c, c)",
+    ],
+)
+def test_more_axes_than_numpy_has(rank, node):
+    shape = np.array([2, 4, *[1] * (rank - 3), 3])
+    w = values("w", (4, 3))
+    body = f"h = Reshape(x, shape) w = Reshape(v, row) n = {node} y = Reshape(n, flat)"
+    model = build("float[24] x", body, opset=21, shape=shape, row=shape[1:], flat=[-1], v=w, c=(4,))
+    feeds = feeds_for(model)
+    for each in session(model, options()), rewritten(model):
+        assert served(each)
+        assert_same_results(each.run(None, feeds), stock(model).run(None, feeds))
+
+
 @pytest.mark.parametrize("shape", [(0, 4), (2, 0, 4)])
 def test_no_rows(shape):
     y, mean = run("LayerNormalization(x, w)", "y, m", x=values("x", shape), w=values("w", 4))

@@ -1,10 +1,21 @@
 """Norms that are one node: ONNX's five operators, and ONNX Runtime's own."""
 
+import math
+from itertools import dropwhile
 from typing import Any
 
 import onnx_ir as ir
 
-from armnorm._rewrite.graph import Editor, attribute, is_norm, is_read, padded, rank, same_sizes
+from armnorm._rewrite.graph import (
+    Editor,
+    attribute,
+    is_norm,
+    is_read,
+    padded,
+    rank,
+    same_sizes,
+    sizes_of,
+)
 from armnorm._rewrite.norm import Norm, Unfit
 
 
@@ -64,9 +75,30 @@ def _trailing(node: ir.Node) -> dict[str, Any]:
         map(is_read, node.outputs[1:])
     ):
         raise Unfit("its statistics are not float32")
-    for flat in (value for value in parameters if axis != -1 and rank(value) == 1):
-        # ONNX Runtime also takes a whole row's values in one dimension, which ONNX does not.
-        if flat.shape[0] != 1 and not (count and same_sizes(flat.shape, x.shape[-1:])):
-            raise Unfit("its scale or bias may not broadcast to its input")
+    if not all(_has_one_reading(parameter, x, axis) for parameter in parameters):
+        raise Unfit("its scale or bias may not broadcast to its input")
     rows = {"axes": list(range(axis, 0))} if axis < 0 else {"axis": axis}
     return rows | {"epsilon": attribute(node, "epsilon", 1e-5)}
+
+
+def _has_one_reading(parameter: ir.Value, x: ir.Value, axis: int) -> bool:
+    """Whether every release of ONNX Runtime reads a scale or bias as armnorm's operators do.
+
+    The operators broadcast it. ONNX Runtime before 1.24 takes it as flat if it has as many values
+    as a row, whatever its shape.
+    """
+    sizes, whole = sizes_of(parameter), sizes_of(x)
+    if sizes is None:
+        return True
+    if whole is not None and len(sizes) > len(whole):
+        return False
+    trimmed = list(dropwhile(lambda size: size == 1, sizes))
+    if not trimmed or (axis == -1 and len(trimmed) == 1):
+        return True
+    if whole is None:  # a parameter with several axes is taken to have the row's shape
+        return axis != -1 and len(sizes) > 1
+    row = whole[axis:]
+    if len(trimmed) <= len(row) and same_sizes(trimmed, row[len(row) - len(trimmed) :]):
+        return True
+    is_counted = all(isinstance(size, int) for size in (*sizes, *row))
+    return is_counted and math.prod(sizes) != math.prod(row)

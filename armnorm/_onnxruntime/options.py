@@ -10,7 +10,10 @@ _copying = threading.Lock()
 # This model does not import its operators' domains, so ONNX Runtime assumes the newest version of
 # each. If a library has registered one of those domains, that version is 1000, and the model does
 # not load. A library that overrides these very operators would go unnoticed, so they are obscure.
-_TRIAL_MODEL = chain([("", "Softsign"), ("com.microsoft", "Inverse")], imports={"ai.onnx.ml": 1})
+_TRIAL_MODEL = chain(
+    [("", "Softsign"), ("ai.onnx.ml", "Normalizer"), ("com.microsoft", "Inverse")],
+    imports={"ai.onnx.preview.training": 1},  # a model must import something
+)
 
 
 def entry(options: Any, key: str) -> str:

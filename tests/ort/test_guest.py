@@ -70,14 +70,22 @@ def library(domain, name):
 @pytest.mark.needs("compiler")
 @pytest.mark.parametrize(
     ("domain", "name"),
-    [("", "Answer"), ("", "Abs"), ("com.microsoft", "Gelu"), ("local", "Answer")],
+    [
+        ("", "Answer"),
+        ("", "Abs"),
+        ("com.microsoft", "Gelu"),
+        ("ai.onnx.ml", "Binarizer"),
+        ("local", "Answer"),
+    ],
 )
 @pytest.mark.parametrize(
     "norm", ["LpNormalization<axis=0>", "armnorm.LpNorm<axis=0,p=2,epsilon=0.0>"]
 )
 def test_the_programs_own_operator_runs(domain, name, norm, caplog, capfd):
-    """Abs and Gelu override ONNX Runtime's own, so a model would also run without the library."""
+    """All but Answer override ONNX Runtime's own, so a model would also run without the library."""
     model = build("float[2] x", f"h = {domain}{'.' * bool(domain)}{name}(x) y = {norm}(h)")
+    if domain == "ai.onnx.ml":
+        model.opset_import.add(domain=domain, version=1)
     given = options(log_severity_level=2)
     given.register_custom_ops_library(library(domain, name))
     patch()

@@ -8,21 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armnorm._core import arrays, jobs, native, options
-from armnorm._core.dynamo import stop_tracing, untraced
+from armnorm._core.dynamo import untraced
 from armnorm._core.native import bind
 from armnorm._core.results import y_for
 from armnorm._core.run import run
 from armnorm._core.types import widened
 from armnorm._types import Array, Float, Input, Output, Parameter
-
-
-@untraced
-def _normalize(layer: _Norm, x: Input, out: Output | None) -> Array:
-    weight, bias = layer._parameters
-    y: Array = run(
-        bind(_describe, layer._eps, layer._operation, x=x, weight=weight, bias=bias, y=out)
-    )
-    return y
 
 
 def _describe(
@@ -38,8 +29,8 @@ def _describe(
 class _Norm:
     _operation: ClassVar[int]
 
+    @untraced
     def __init__(self, weight: Parameter, bias: Parameter | None, eps: float) -> None:
-        stop_tracing()
         weight = arrays.real_array("weight", arrays.parameter_array("weight", weight))
         arrays.check_rank(
             "weight", weight, range(1, weight.ndim + 1), "an array with a row's shape"
@@ -59,9 +50,14 @@ class _Norm:
     def __call__(self, x: NDArray[Float], out: None = ...) -> NDArray[Float]: ...
     @overload
     def __call__(self, x: Input, out: Output | None = ...) -> Array: ...
+    @untraced
     def __call__(self, x: Input, out: Output | None = None) -> Array:
         """Normalises x's last axes, which must have the weight's shape. Returns y, or `out`."""
-        return _normalize(self, x, out)
+        weight, bias = self._parameters
+        y: Array = run(
+            bind(_describe, self._eps, self._operation, x=x, weight=weight, bias=bias, y=out)
+        )
+        return y
 
     # The stored form. Every later release must read it: tests/stored/ holds a sample. It has bytes
     # and not arrays, because NumPy 1 cannot unpickle those of NumPy 2.

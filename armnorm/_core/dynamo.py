@@ -25,13 +25,16 @@ def stop_tracing() -> None:
 vars(stop_tracing)["_dynamo_marked_constant"] = True
 
 
-def untraced(function: _Function) -> _Function:
-    """Gives the tracer a stand-in for a public function. The function itself stays as it is.
-    This does not suit a method, since the tracer can lose a stand-in's `self`."""
+class _Disabled:
+    """Is true. The tracer tests it before entering a function, and then breaks the graph. Without
+    stop_tracing it would go on to compile that function by itself."""
 
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
+    def __bool__(self) -> bool:
         stop_tracing()
-        return sys.modules["torch"].compiler.disable(function)(*args, **kwargs)
+        return True
 
-    vars(function)["_torchdynamo_inline"] = stand_in
+
+def untraced(function: _Function) -> _Function:
+    """Gives a public function the mark of torch.compiler.disable, without its wrapper."""
+    vars(function)["_torchdynamo_disable"] = _Disabled()
     return function

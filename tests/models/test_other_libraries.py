@@ -146,12 +146,17 @@ def test_a_tensor_with_a_tangent_is_refused():
 def test_torch_compile_breaks_the_graph_and_runs():
     """Each group has a new process, as armnorm tells torch.compile only once to skip its code."""
     run_script("""
-    import os, warnings, numpy as np, armnorm, torch, torch._dynamo
+    import functools, os, warnings, numpy as np, armnorm, torch, torch._dynamo
     x, w, tensor = torch.randn(4, 8), torch.randn(8), torch.from_numpy
     layer, swapped = armnorm.RMSNorm(w), x.numpy()[::-1].astype(">f4")
     torch.compile(lambda x: x + 1, backend="eager")(x)  # loads the compiler once for all groups
+    class Wrapper:
+        @functools.wraps(armnorm.layer_norm)  # which copies the function's attributes
+        def tripled(self, x):
+            return armnorm.layer_norm(x) * 3
     functions = [
         lambda x: tensor(armnorm.layer_norm(x)),
+        lambda x, wrapper=Wrapper(): tensor(wrapper.tripled(x)),
         lambda x: tensor(armnorm.layer_norm((x * 2).numpy(), return_stats=True)[0]) + 1,
         lambda x: tensor(armnorm.rms_norm(x.bfloat16(), w, dtype=np.float32)),
         lambda x: tensor(armnorm.group_norm(swapped, 2, x[0])),

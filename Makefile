@@ -203,7 +203,7 @@ bench-cycles: $(STAMPS)/wheel-aarch64
 
 bench-onnxruntime: $(STAMPS)/torch $(STAMPS)/wheel-aarch64
 	$(TORCH_BIN)/python -m tools.onnx_models
-	for what in 'ort runs' 'ort start-up' 'ort_cycles nodes' 'ort_cycles models'; do \
+	for what in 'ort nodes' 'ort runs' 'ort start-up' 'ort_cycles nodes' 'ort_cycles models'; do \
 		$(INSTALLED) $(TORCH_BIN)/python -m bench.$$what || exit; done
 
 check-cycles: $(STAMPS)/checkers

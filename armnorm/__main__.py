@@ -1,4 +1,4 @@
-"""python -m armnorm: what is installed and whether it works, or `bench`, or `rewrite` a model."""
+"""The command line: a self-test, `bench` and `rewrite`."""
 
 import argparse
 import json
@@ -28,16 +28,29 @@ def _parser() -> argparse.ArgumentParser:
     timing = commands.add_parser("bench", help="time the operations, or an ONNX model")
     timing.set_defaults(command=_bench)
     timing.add_argument("model", nargs="?", type=Path, metavar="MODEL", help="an ONNX file")
-    timing.add_argument("--all", action="store_true", help="every operation, type and peer")
+    timing.add_argument(
+        "--all", action="store_true", help="time every operation and type, beside every peer"
+    )
     timing.add_argument("--json", action="store_true", help="print everything as JSON")
     group = timing.add_argument_group("with a model")
     inputs = group.add_mutually_exclusive_group()
-    inputs.add_argument("--inputs", type=Path, help="an .npz file; default: made-up inputs")
     inputs.add_argument(
-        "--size", nargs="+", action="extend", type=_size, metavar="NAME=N", help="default: 1"
+        "--inputs", type=Path, help="an .npz file of the model's inputs (default: made-up inputs)"
     )
-    group.add_argument("--threads", type=int, help="default: ONNX Runtime's")
-    group.add_argument("--seconds", type=float, help="to time it for, at least; default: 20")
+    inputs.add_argument(
+        "--size",
+        nargs="+",
+        action="extend",
+        type=_size,
+        metavar="NAME=N",
+        help="the sizes of the made-up inputs' named dimensions (default: 1)",
+    )
+    group.add_argument(
+        "--threads", type=int, help="how many threads a run has (default: ONNX Runtime's choice)"
+    )
+    group.add_argument(
+        "--seconds", type=float, help="how long to go on timing, at least (default: 20)"
+    )
 
     rewrite = commands.add_parser("rewrite", help="put armnorm's operators into an ONNX model")
     rewrite.set_defaults(command=_rewrite)

@@ -1,7 +1,7 @@
 """Run an ONNX model's norms in armnorm's kernels, inside ONNX Runtime.
 
-`patch` serves every session of the process, and `session` opens a single one. Both need
-onnxruntime alone. `rewrite` reaches norms that a model spells out in small nodes, and needs
+`patch` serves every session of the process, and `session` opens a single one. Both need only the
+package onnxruntime. `rewrite` reaches norms that a model spells out in small nodes, and needs
 armnorm's `onnxruntime` extra.
 """
 
@@ -28,11 +28,16 @@ def session(
 ) -> Any:
     """Open an ONNX model in a session whose norms armnorm computes.
 
-    `model` is a path, bytes or an onnx.ModelProto. `sess_options`, `providers`, `provider_options`
-    and any further keywords mean what they mean to onnxruntime.InferenceSession.
+    Norms that armnorm cannot serve are left to ONNX Runtime. `served` tells which nodes armnorm
+    took.
 
-    The result is an ordinary InferenceSession. Norms that armnorm cannot serve are left to ONNX
-    Runtime, and `served` tells which nodes armnorm took.
+    Args:
+        model: A path, bytes or an onnx.ModelProto.
+        sess_options, providers, provider_options, kwargs: The same as onnxruntime.InferenceSession
+            takes.
+
+    Returns:
+        An ordinary onnxruntime.InferenceSession.
 
     >>> session("model.onnx").get_providers()
     ['CPUExecutionProvider']
@@ -48,12 +53,19 @@ def session(
 def rewrite(model: Any, output: str | os.PathLike[str]) -> Report:
     """Write a copy of an ONNX model in which armnorm's operators replace the norms.
 
-    `model` is a path, bytes or an onnx.ModelProto, and is left unchanged. `output` is the path of
-    the file to write. Open that file with `session`, or after `patch`.
+    Open the new file with `session`, or after `patch`.
 
-    The result is a report. Its `replaced` lists the names of the new nodes, and `rewritten_before`
-    lists those that the model already had. Its `skipped` maps the name of each norm that stays to
-    the reason. A model that is damaged, or that ONNX Runtime cannot load, raises ValueError.
+    Args:
+        model: A path, bytes or an onnx.ModelProto. It is left unchanged.
+        output: The path of the file to write.
+
+    Returns:
+        A report. Its `replaced` lists the names of the new nodes, and `rewritten_before` lists the
+        armnorm nodes that the model already had. Its `skipped` maps the name of each norm that
+        stays to the reason.
+
+    Raises:
+        ValueError: The model is damaged, or ONNX Runtime cannot load it.
 
     >>> rewrite("model.onnx", "rewritten.onnx")
     armnorm: 1 replaced, 0 skipped

@@ -1,5 +1,5 @@
-"""The extension module doubles as ONNX Runtime's library of operators. This is the Python side of
-csrc/onnxruntime/register.c."""
+"""Registering armnorm's operators. The extension module itself is the library that ONNX Runtime
+loads, and csrc/onnxruntime/register.c is the other half of this file."""
 
 import threading
 from collections import Counter
@@ -15,10 +15,13 @@ _registering = threading.Lock()  # threads may share options
 
 
 def library_path() -> str:
-    """Return the path of the library that holds armnorm's operators for ONNX Runtime.
+    """Find the library that holds armnorm's operators for ONNX Runtime.
 
     Pass the path to `SessionOptions.register_custom_ops_library` to register the library by hand.
     `session` and `patch` register it for you.
+
+    Returns:
+        The library's path.
 
     >>> library_path().endswith(".so")
     True

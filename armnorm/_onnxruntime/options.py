@@ -24,7 +24,8 @@ def entry(options: Any, key: str) -> str:
 
 
 def is_registered(options: Any) -> bool:
-    """Whether the library has left its mark on these options, or on those that they copy."""
+    """Whether armnorm's own operators were registered in these options, or in the options that
+    they were copied from. register.c writes this entry."""
     return bool(entry(options, "armnorm.registered.0.0"))
 
 

@@ -2,7 +2,8 @@
 
 The constructor, set_providers and ONNX Runtime's fallback to other providers all load the model
 through one method. That method is wrapped in the class itself, so it does not matter how, or how
-long ago, a package imported the class. The wrapper stays, and passes other sessions straight on.
+long ago, a package imported the class. The wrapper stays after `unpatch`, and then passes new
+sessions straight to ONNX Runtime.
 """
 
 import threading
@@ -45,8 +46,8 @@ def blank_session() -> Any:
 def patch() -> None:
     """Serve the norms of every InferenceSession that is made from now on, by any package.
 
-    This takes no arguments and returns nothing. Calling it twice does no harm. Each session logs
-    what armnorm serves in it, at INFO on the logger "armnorm".
+    Calling this twice does no harm. Each session logs which of its nodes armnorm serves, at INFO on
+    the logger "armnorm".
 
     >>> patch()
     """
@@ -58,7 +59,7 @@ def patch() -> None:
 def unpatch() -> None:
     """Undo `patch`, so that new sessions are ONNX Runtime's own again.
 
-    This takes no arguments and returns nothing. Sessions that are served stay served.
+    Sessions that armnorm already serves stay served.
 
     >>> unpatch()
     """

@@ -33,7 +33,7 @@ class Facts:
     imports: set[str] = field(default_factory=set)
     op_types: set[str] = field(default_factory=set)
     is_rewritten: bool = False
-    has_float16: bool = False
+    has_float16: bool = False  # in an input, a weight, a constant or a cast
 
     @property
     def seems_to_spell_out_norms(self) -> bool:
@@ -133,7 +133,8 @@ def _read_model(content: _Content) -> Facts:
 
 
 def peek(model: str | bytes) -> Facts:
-    """The facts of a file or of bytes. What is no model has none, and ONNX Runtime will say why."""
+    """Read a model from a path or from bytes. A damaged model gives empty facts, so that ONNX
+    Runtime gets to report the error."""
     with suppress(OSError, ValueError, LookupError, RecursionError):
         if isinstance(model, bytes):
             return _read_model(model)

@@ -20,7 +20,10 @@ from armnorm._onnxruntime.peek import Facts, peek
 _log = logging.getLogger("armnorm")
 # These providers run the norms themselves, and gain from the fusion that serving turns off.
 _GPUS = {f"{name}ExecutionProvider" for name in ("CUDA", "ROCM", "Dml", "WebGpu")}
-_FLOAT16 = "The norms of a model with float16 are left to ONNX Runtime, which may widen them."
+_FLOAT16 = (
+    "The model uses float16, so its norms are left to ONNX Runtime, which may compute them and "
+    "their neighbours in float32."
+)
 _FAILED = "Serving the standard norms failed: "
 _REWRITE = (
     "The model seems to spell out norms in small nodes, which `python -m armnorm rewrite` can "
@@ -43,9 +46,11 @@ def _why_not_override(facts: Facts, options: Any, providers: Sequence[Any] | Non
 
     names = [each[0] if isinstance(each, tuple) else each for each in providers or ()]
     if any(name in names for name in _GPUS.intersection(get_available_providers())):
-        return "A GPU's provider runs the standard norms."
+        return "The standard norms are left to the GPU's provider."
     if entry(options, "armnorm.nodes") == "own":
-        return "The options set armnorm.nodes to own."
+        return (
+            "The standard norms are left to ONNX Runtime, as the options set armnorm.nodes to own."
+        )
     return _FLOAT16 if facts.has_float16 else None
 
 
@@ -53,10 +58,14 @@ def _override(load: _Load, facts: Facts, given: Any, disabled: set[str]) -> str 
     """Load the model with its standard norms served, or return why that cannot be done."""
     options, domains = copy_of(given), facts.domains_to_override
     if options is None:
-        return "The options hold providers, or a library for ONNX Runtime's built-in domains."
+        return (
+            "The standard norms are left to ONNX Runtime, as the options hold providers or a "
+            "library for a built-in domain."
+        )
     if MICROSOFT not in domains:
-        # This fusion would turn a norm into a node of com.microsoft. The argument replaces the
-        # options' own list, and unlike that list it does not reach get_session_options().
+        # This fusion would turn a norm into a node of com.microsoft, which is not registered.
+        # It is disabled through an argument, since an entry in the options would pass on to any
+        # session made from get_session_options(). The argument replaces the options' own list.
         listed = entry(options, "optimization.disable_specified_optimizers").split(";")
         disabled = {"SkipLayerNormFusion", *(disabled or filter(None, listed))}
     try:
@@ -66,7 +75,10 @@ def _override(load: _Load, facts: Facts, given: Any, disabled: set[str]) -> str 
         if "armnorm: float16" in str(error):
             return _FLOAT16
         if "is not a registered function/op" in str(error):
-            return "The model needs another library's operators."
+            return (
+                "The standard norms are left to ONNX Runtime, as the model needs another library's "
+                "operators. To serve them, register armnorm's library_path() beside that library."
+            )
         return f"{_FAILED}{error}"
     return None
 
@@ -84,7 +96,7 @@ def open_model(
     given, disabled = session._sess_options, set(disabled_optimizers or ())
     options, facts = given or SessionOptions(), peek(session._model_path or session._model_bytes)
     if not isinstance(options, SessionOptions):
-        create(session, providers, provider_options, disabled)  # it will say what is wrong
+        create(session, providers, provider_options, disabled)  # this raises stock's error
         return
 
     def load(options: Any, disabled: set[str]) -> None:
@@ -122,10 +134,10 @@ def _load_as_given(load: _Load, options: Any, disabled: set[str]) -> None:
 def _report(session: Any, facts: Facts, reason: str | None) -> None:
     """Note and log what the session serves, and why its standard norms are not among that."""
     counts, notes = session._armnorm
-    # Options in which the caller has registered the library by hand serve them all the same.
+    # If the caller registered the library by hand, the norms are served despite the reason.
     if reason and not any(op_type.endswith("Normalization") for op_type in counts):
         notes.append(reason)
-        if reason.startswith(_FAILED):  # the frames above are the wrapper's and the constructor's
+        if reason.startswith(_FAILED):  # level 5 is the caller of InferenceSession
             warnings.warn(f"armnorm left the model as it is. {reason}", RuntimeWarning, 5)
     if not counts and facts.seems_to_spell_out_norms:
         notes.append(_REWRITE)
@@ -141,16 +153,20 @@ def _count(load: Callable[[], None]) -> Counter[str]:
 
 
 def notes_of(session: Any) -> list[str]:
-    """What the log line of a session that armnorm opened said of the norms that are not served."""
+    """The sentences that say why norms are not served, in a session that armnorm opened."""
     return list(session._armnorm.notes)
 
 
 def served(session: Any) -> dict[str, int]:
     """Count the nodes that armnorm runs in a session.
 
-    `session` is any InferenceSession. The result maps the name of each operator to its number of
-    nodes, and is empty if armnorm runs none. If the library was registered by hand, counting loads
-    the model once more.
+    If the library was registered by hand, counting loads the model once more.
+
+    Args:
+        session: Any onnxruntime.InferenceSession.
+
+    Returns:
+        The number of nodes under each operator's name. It is empty if armnorm runs none.
 
     >>> served(session("model.onnx"))
     {'LayerNormalization': 1}

@@ -71,8 +71,8 @@ def check_output(source: Source, output: Path, data: Path | None) -> None:
 
 
 def replace_output(source: Source, output: Path, new_model: Path, new_data: Path | None) -> None:
-    """Move the finished files into place. An earlier output passes on who may read it, and its
-    data file goes if the new model has none."""
+    """Move the finished files into place. They take an earlier output's mode and owner. That
+    output's data file is deleted if the new model has none."""
     data = Path(f"{output}.data")
     is_left_over = (
         new_data is None

@@ -178,7 +178,7 @@ def never_enlarges(parameter: ir.Value, x: ir.Value) -> bool:
 
 
 def sources(node: ir.Node) -> Iterator[ir.Value]:
-    """All that a node reads, from inside its bodies too."""
+    """The values that a node reads, with those that the nodes in its subgraphs read."""
     yield from (value for value in node.inputs if value is not None)
     for body in bodies(node):
         for inner in body:
@@ -231,7 +231,8 @@ class Editor:
         return name
 
     def add(self, beside: ir.Value, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        """A standard node near that value's producer. The caller sorts the graph in the end."""
+        """Add a standard node before the producer of `beside`, and return the new node's output.
+        The caller must sort the graph afterwards."""
         name = self.fresh_name(f"{beside.name}/{op_type}")
         dtype = inputs[0].dtype if inputs else None
         result = ir.Value(name=name, type=dtype and ir.TensorType(dtype))

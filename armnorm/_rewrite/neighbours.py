@@ -49,7 +49,8 @@ def _is_absent_or(parameter: ir.Value | None, neutral: int) -> bool:
 
 
 def _is_bare(norm: Norm) -> bool:
-    """Exporters write ones and zeros where a node demands parameters that the model lacks."""
+    """Whether the norm has no scale and no bias in effect. Exporters write ones and zeros where a
+    node demands parameters that the model lacks."""
     if norm.may_enlarge:
         return norm.scale is None and norm.bias is None
     return _is_absent_or(norm.scale, 1) and _is_absent_or(norm.bias, 0)

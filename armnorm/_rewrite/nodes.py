@@ -76,7 +76,7 @@ def _trailing(node: ir.Node) -> dict[str, Any]:
     ):
         raise Unfit("its statistics are not float32")
     if not all(_has_one_reading(parameter, x, axis) for parameter in parameters):
-        raise Unfit("its scale or bias may not broadcast to its input")
+        raise Unfit("its scale or bias might not broadcast to its input")
     rows = {"axes": list(range(axis, 0))} if axis < 0 else {"axis": axis}
     return rows | {"epsilon": attribute(node, "epsilon", 1e-5)}
 

@@ -167,8 +167,8 @@ def _formula(y: Term) -> _Formula | None:
 
 
 def check_inside(y: ir.Value, x: Term, parameters: list[Term]) -> None:
-    """All that lies between the inputs and y must serve y alone, and leave x's shape alone.
-    Axes and shapes, which are int64, do not count."""
+    """Raise Unfit if another node needs a value between the inputs and y, or if a node between them
+    could change x's shape. Axes and shapes, which are int64, do not count."""
     inside, pending = {y.producer(): None}, list(y.producer().inputs)
     ends = [term.value for term in (x, *parameters)]
     while pending:

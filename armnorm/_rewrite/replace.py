@@ -31,7 +31,7 @@ def _replace(node: ir.Node, name: str, editor: Editor) -> bool:
     norm = from_node(node, editor) or from_pattern(node, editor)
     if norm is None:
         return False
-    found = norm.x  # matching may have added a node to make this, which goes if nothing reads it
+    found = norm.x  # matching may have added a node for this value, which must not stay unread
     try:
         _check(norm)
         take_neighbours(norm, editor)

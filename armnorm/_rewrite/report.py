@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(repr=False)
 class Report:
+    """The nodes of a rewritten model, by their names. Printing a report gives a summary."""
+
     replaced: list[str]
-    skipped: dict[str, str]
+    skipped: dict[str, str]  # with the reason why each norm stays
     rewritten_before: list[str]  # the nodes that were armnorm's already
 
     def __repr__(self) -> str:

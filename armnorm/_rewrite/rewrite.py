@@ -16,7 +16,7 @@ from armnorm._rewrite.report import Report
 
 
 def _save_and_load(model: onnx.ModelProto, path: Path) -> None:
-    """Write the model, and check that it loads: an error now is better than one on the board."""
+    """Write the model, and check that it loads: an error now is better than one at deployment."""
     path.write_bytes(model.SerializeToString())
     options = new_options()
     register(options, {OWN})

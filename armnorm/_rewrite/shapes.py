@@ -34,7 +34,7 @@ from armnorm._rewrite.graph import (
 _Sizes = list[Any]  # integers, names, and None for an unknown size
 _Tensor = tuple[Any, _Sizes | None]  # with its type
 
-# An unknown size gets a name that starts with this, so that it is known again further on.
+# An unknown size gets a name that starts with this, so that later values can be seen to share it.
 _UNNAMED = "?"
 # ONNX Runtime's operators whose first output is like their first input: wholly, or but for its
 # last size.
@@ -93,7 +93,8 @@ def _tensor_of(node: ir.Node) -> ir.TensorProtocol:
 
 
 def _settle(value: ir.Value, tensor: _Tensor | None, names: Iterator[str]) -> None:
-    """What is inferred counts first, since what a file declares can be left over from an edit."""
+    """Give a value its type and shape. Inferred sizes take precedence over those that the file
+    declares, which can be left over from an edit."""
     (kind, sizes), declared = tensor or (None, None), declarable(value)
     if declared is not None:
         declared = [None if isinstance(size, int) and size < 0 else size for size in declared]

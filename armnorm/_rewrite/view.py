@@ -1,7 +1,7 @@
 """An onnx-ir view of a stored model, and carrying its edits back.
 
 onnx-ir's own round trip drops sparse initializers and adds annotations. So the view is only for
-matching: all that stays of the model stays in the messages that it came in.
+matching, and every node that is not replaced is written from its original protobuf message.
 """
 
 from collections import ChainMap

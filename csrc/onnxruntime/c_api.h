@@ -25,8 +25,8 @@ typedef struct ort_domain ort_domain;
 typedef struct ort_node ort_node; /* OrtKernelInfo */
 typedef struct ort_context ort_context;
 typedef struct ort_value ort_value;
-typedef struct ort_layout ort_layout; /* OrtTensorTypeAndShapeInfo */
-typedef struct ort_type ort_type;     /* OrtTypeInfo */
+typedef struct ort_tensor_info ort_tensor_info; /* OrtTensorTypeAndShapeInfo */
+typedef struct ort_type ort_type;               /* OrtTypeInfo */
 typedef struct ort_operator ort_operator;
 
 /* One function of the table, by its place there and under its own name. */
@@ -42,11 +42,11 @@ typedef union {
     SLOT(27, ort_status, CustomOpDomain_Add, ort_domain *, const ort_operator *);
     SLOT(28, ort_status, AddCustomOpDomain, ort_options *, ort_domain *);
     SLOT(51, ort_status, GetTensorMutableData, ort_value *, void **);
-    SLOT(55, ort_status, CastTypeInfoToTensorInfo, const ort_type *, const ort_layout **);
-    SLOT(60, ort_status, GetTensorElementType, const ort_layout *, int *);
-    SLOT(61, ort_status, GetDimensionsCount, const ort_layout *, size_t *);
-    SLOT(62, ort_status, GetDimensions, const ort_layout *, int64_t *, size_t);
-    SLOT(65, ort_status, GetTensorTypeAndShape, const ort_value *, ort_layout **);
+    SLOT(55, ort_status, CastTypeInfoToTensorInfo, const ort_type *, const ort_tensor_info **);
+    SLOT(60, ort_status, GetTensorElementType, const ort_tensor_info *, int *);
+    SLOT(61, ort_status, GetDimensionsCount, const ort_tensor_info *, size_t *);
+    SLOT(62, ort_status, GetDimensions, const ort_tensor_info *, int64_t *, size_t);
+    SLOT(65, ort_status, GetTensorTypeAndShape, const ort_value *, ort_tensor_info **);
     SLOT(85, ort_status, KernelInfoGetAttribute_float, const ort_node *, const char *, float *);
     SLOT(86, ort_status, KernelInfoGetAttribute_int64, const ort_node *, const char *, int64_t *);
     SLOT(87, ort_status, KernelInfoGetAttribute_string, const ort_node *, const char *, char *,
@@ -56,7 +56,7 @@ typedef union {
          size_t rank, ort_value **);
     SLOT(93, void, ReleaseStatus, ort_status);
     SLOT(98, void, ReleaseTypeInfo, ort_type *);
-    SLOT(99, void, ReleaseTensorTypeAndShapeInfo, ort_layout *);
+    SLOT(99, void, ReleaseTensorTypeAndShapeInfo, ort_tensor_info *);
     SLOT(130, ort_status, AddSessionConfigEntry, ort_options *, const char *, const char *);
     SLOT(163, ort_status, KernelInfoGetAttributeArray_int64, const ort_node *, const char *,
          int64_t *, size_t *count);
@@ -100,7 +100,8 @@ struct ort_operator {
     ort_status (*CreateKernelV2)(const ort_operator *, const ort_api *, const ort_node *,
                                  void **kernel);
     ort_status (*KernelComputeV2)(void *kernel, ort_context *);
-    /* Its shape inference mistakes an unknown rank for a scalar, and fails on an omitted input. */
+    /* ONNX Runtime's hook for shape inference mistakes an unknown rank for a scalar, and fails on
+     * an omitted input. */
     void *unused_inference;
     int (*GetStartVersion)(const ort_operator *);
     int (*GetEndVersion)(const ort_operator *);

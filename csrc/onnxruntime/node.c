@@ -102,10 +102,10 @@ static ort_status read_attributes(struct node *node, const ort_node *source) {
 /* ---- Tensors ---- */
 
 static ort_status read_type(struct node *node, const ort_type *given, unsigned role) {
-    const ort_layout *layout;
+    const ort_tensor_info *info;
     int type = ORT_ANY_TYPE;
-    ORT_TRY(node->runtime.api->CastTypeInfoToTensorInfo(given, &layout));
-    if (layout) ORT_TRY(node->runtime.api->GetTensorElementType(layout, &type));
+    ORT_TRY(node->runtime.api->CastTypeInfoToTensorInfo(given, &info));
+    if (info) ORT_TRY(node->runtime.api->GetTensorElementType(info, &type));
     switch (type) {
     case ORT_FLOAT32: node->types[role] = ARMNORM_FLOAT32; return NULL;
     case ORT_FLOAT16: node->types[role] = ARMNORM_FLOAT16; return NULL;
@@ -139,20 +139,20 @@ static ort_status read_tensors(struct node *node, const ort_node *source, bool o
     return NULL;
 }
 
-static ort_status copy_sizes(const struct node *node, const ort_layout *layout,
+static ort_status copy_sizes(const struct node *node, const ort_tensor_info *info,
                              struct shape *shape) {
-    ORT_TRY(node->runtime.api->GetDimensionsCount(layout, &shape->rank));
+    ORT_TRY(node->runtime.api->GetDimensionsCount(info, &shape->rank));
     shape->sizes = malloc(larger(shape->rank, 1) * sizeof *shape->sizes);
     if (!shape->sizes) return no_memory(node->runtime.api);
-    return node->runtime.api->GetDimensions(layout, shape->sizes, shape->rank);
+    return node->runtime.api->GetDimensions(info, shape->sizes, shape->rank);
 }
 
 ort_status armnorm_copy_tensor_shape(const struct node *node, const ort_value *value,
                                      struct shape *shape) {
-    ort_layout *layout;
-    ORT_TRY(node->runtime.api->GetTensorTypeAndShape(value, &layout));
-    ort_status status = copy_sizes(node, layout, shape);
-    node->runtime.api->ReleaseTensorTypeAndShapeInfo(layout);
+    ort_tensor_info *info;
+    ORT_TRY(node->runtime.api->GetTensorTypeAndShape(value, &info));
+    ort_status status = copy_sizes(node, info, shape);
+    node->runtime.api->ReleaseTensorTypeAndShapeInfo(info);
     return status;
 }
 

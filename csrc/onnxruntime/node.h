@@ -17,11 +17,12 @@ enum { ADDEND = ROLES, TENSORS };
 struct signature {
     const char *name;
     enum domain domain;
-    /* Of armnorm's own, the version that added it. Of the others, the newest that is served: a
-     * later one may mean something else, and is left to ONNX Runtime. */
+    /* For armnorm's own operators, the version that added the operator. For the others, the newest
+     * version that is served. A later one may mean something else, and is left to ONNX Runtime. */
     int version;
     enum norm_kind kind;
-    unsigned inputs[6], outputs[5]; /* roles; after the first, a 0 ends the list */
+    /* Lists of roles. A 0 ends a list, except in the first place, where it is X. */
+    unsigned inputs[6], outputs[5];
 };
 
 /* Version 2 added the operators that end in an activation. */

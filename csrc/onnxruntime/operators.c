@@ -12,7 +12,8 @@ static const struct signature SIGNATURES[] = {
     {"GroupNorm",    OWN_DOMAIN, 1, GROUP_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
     {"InstanceNorm", OWN_DOMAIN, 1, INSTANCE_NODE, {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
 
-    /* These end in an activation. They have new names, as an older library ignores an attribute. */
+    /* These end in an activation. They have new names, since an older library would ignore a new
+     * attribute and give wrong results. */
     {"LayerNormAct",    OWN_DOMAIN, 2, LAYER_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD, MEAN}},
     {"RMSNormAct",      OWN_DOMAIN, 2, RMS_NODE,      {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL, INV_STD}},
     {"GroupNormAct",    OWN_DOMAIN, 2, GROUP_NODE,    {X, WEIGHT, BIAS, RESIDUAL}, {Y, TOTAL}},
@@ -34,6 +35,8 @@ static const struct signature SIGNATURES[] = {
 
 enum { OPERATORS = sizeof SIGNATURES / sizeof *SIGNATURES };
 
+/* "ai.onnx" must not stand in for "". It would override the same kernels, but every model that the
+ * process saves afterwards would import opset 1000 and fail to load. */
 static const char *const DOMAIN_NAMES[DOMAINS] = {"armnorm", "", "com.microsoft"};
 
 /* The highest version that ONNX Runtime lets a custom operator have. No model imports it. */
@@ -87,7 +90,8 @@ static int only_first_required(UNUSED const ort_operator *self, size_t index) {
     return index == 0 ? ORT_REQUIRED : ORT_OPTIONAL;
 }
 
-/* A kernel cannot tell its session, but it is created on the thread that opens the session. */
+/* Nodes are counted by thread. A kernel cannot find out which session it belongs to, but it is
+ * created on the thread that opens that session. */
 static _Thread_local unsigned created[OPERATORS];
 
 static ort_status create(const ort_operator *self, UNUSED const ort_api *api,

@@ -8,7 +8,7 @@ import pytest
 import armnorm.onnxruntime
 
 from small_models import build
-from support import ROOT, run_examples
+from support import ROOT, assert_documented, run_examples
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,8 @@ def test_the_pages():
 
 
 @pytest.mark.parametrize("name", armnorm.onnxruntime.__all__)
-def test_every_public_name_has_an_example_that_runs(name):
+def test_every_public_name_has_help_with_an_example_that_runs(name):
     names = dict(vars(armnorm.onnxruntime))
+    assert_documented(names[name])
     example = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, 0)
     assert doctest.DocTestRunner().run(example) == (0, 1)

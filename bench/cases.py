@@ -8,8 +8,8 @@ from pathlib import Path
 PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())
 
 # As armnorm.h numbers them.
-LAYER, RMS, L2, L1, MAX = range(5)
-F32, F16, BF16, F64, INT8, UINT8 = range(6)
+LAYER, RMS, L2, L1, MAX, STANDARDIZE = range(6)
+F32, F16, BF16, F64, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64, BOOL = range(13)
 RELU, SILU, GELU, GELU_TANH = range(1, 5)
 
 
@@ -28,6 +28,9 @@ class Case:
     as_matrix: bool = False
     activation: int = 0
     norm_before_gate: bool | None = None  # no gate, unless given
+    where: int | None = None  # the mask's type
+    where_axes: tuple[int, ...] = ()  # along which it varies; all, unless given
+    omit_nan: bool = False
 
     def doubled(self) -> "Case":
         return replace(self, shape=(2 * self.shape[0], *self.shape[1:]))
@@ -55,6 +58,7 @@ class Case:
             self.operation,
             self.activation,
             int(bool(self.norm_before_gate)),
+            int(self.omit_nan),
             1e-5 if usual else 0,
             sum(1 << axis for axis in self.axes),
             len(self.shape),
@@ -66,6 +70,7 @@ class Case:
             *self._array(F32 if parameters > 1 else None, self.parameter_axes),
             *self._array(statistic, (0,)) * 2,
             *self._array(None if self.norm_before_gate is None else self.x),
+            *self._array(self.where, self.where_axes, mean=1),
         ]
 
 

@@ -8,7 +8,7 @@
 #include "armnorm.h"
 #include "kernel/real-inl.h"
 
-enum { BEGIN = 0x7ACE01, END = 0x7ACE02, MOST_AXES = 4, ARRAYS = 9 };
+enum { BEGIN = 0x7ACE01, END = 0x7ACE02, MOST_AXES = 4, ARRAYS = 10 };
 
 static double number(void) {
     double value;
@@ -40,8 +40,16 @@ static void read_array(size_t index, struct armnorm_array *array, const struct a
         count += (job->shape[axis] - 1) * step;
     }
     char *data = allocate(count * size, index);
-    for (size_t i = 0; i < count; i++)
-        write_element((enum dtype)type, data + i * size, (real)(mean + std * normal()));
+    for (size_t i = 0; i < count; i++) {
+        double value = mean + std * normal();
+        int64_t integer = type == BOOL ? value > 0 : llround(value);
+        if (is_integer((enum dtype)type))
+            memcpy(data + i * size, &integer, size);
+        else if (type == FLOAT64)
+            memcpy(data + i * size, &value, size);
+        else
+            write_element((enum dtype)type, data + i * size, (real)value);
+    }
     *array = (struct armnorm_array){data, type, strides};
 }
 
@@ -52,13 +60,14 @@ static void read_job(struct armnorm_job *job) {
     job->operation = (int)number();
     job->activation = (int)number();
     job->norm_before_gate = (int)number();
+    job->omit_nan = (int)number();
     job->eps = number();
     job->axes = (uint64_t)number();
     job->rank = (size_t)number();
     for (size_t axis = 0; axis < job->rank; axis++) shape[axis] = (size_t)number();
-    struct armnorm_array *arrays[ARRAYS] = {&job->x,     &job->y,      &job->residual,
-                                            &job->total, &job->weight, &job->bias,
-                                            &job->mean,  &job->spread, &job->gate};
+    struct armnorm_array *arrays[ARRAYS] = {&job->x,      &job->y,    &job->residual, &job->total,
+                                            &job->weight, &job->bias, &job->mean,     &job->spread,
+                                            &job->gate,   &job->where};
     srand48(1);
     for (size_t i = 0; i < ARRAYS; i++) read_array(i, arrays[i], job, strides[i]);
 }

@@ -74,10 +74,11 @@ enum armnorm_activation {
     ARMNORM_GELU_TANH, /* u * (1 + tanh(sqrt(2 / pi) * (u + 0.044715 * u^3))) / 2 */
 };
 
-/* An input may have any type; integers in x or a gate are rounded to double. The compute type is
- * double if what is normalised, a gate or y is double, and else float. y and total have float
- * types, and the statistics FLOAT32 or FLOAT64. y may also be INT8 or UINT8: the float32 result is
- * rounded, ties to even, and saturates; NaN gives 0. */
+/* An input may have any type. Booleans and integers of up to 16 bits count as float, which holds
+ * them exactly, and wider integers are rounded to double. The compute type is double if what is
+ * normalised, a gate or y is double, and else float. y and total have float types, and the
+ * statistics FLOAT32 or FLOAT64. y may also be INT8 or UINT8: the float32 result is rounded, ties
+ * to even, and saturates; NaN gives 0. */
 enum armnorm_type {
     ARMNORM_FLOAT32,
     ARMNORM_FLOAT16,

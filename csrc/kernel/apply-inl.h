@@ -7,7 +7,9 @@ struct applying {
     struct cursor x, y, weight, bias;
     struct terms by;
     vec weights[MICROTILE_VECTORS], biases[ROWS_TOGETHER]; /* if UNIFORM, both are by row */
-    size_t ahead;                                          /* rows, to prefetch */
+    struct masking masking;
+    vec fill;
+    size_t ahead; /* rows, to prefetch */
     bool streams;
 };
 
@@ -26,6 +28,8 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
         flags &= ~CENTRED;
     else
         unpack_microtile(type, mt, z);
+    mask counts[MICROTILE_VECTORS] = {0};
+    if (flags & MASKED) load_counts(mt, &at->masking, z, counts);
     EACH_OF_MICROTILE(i)
         y[i] =
             flags & BIASED && flags & UNIFORM ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
@@ -47,6 +51,8 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
     }
     if (flags & RECTIFIED)
         EACH_OF_MICROTILE(i) y[i] = IN_ORDER(positive_part(y[i]));
+    if (flags & MASKED)
+        EACH_OF_MICROTILE(i) y[i] = choose(counts[i], y[i], at->fill);
 }
 
 INLINE void next_uniform(unsigned flags, size_t mr, struct applying *at) {
@@ -92,6 +98,10 @@ INLINE void begin_applying(unsigned flags, const struct tile *tile, size_t row, 
         at->weight = cursor_at(&tile->weight, row, offset);
     if (by_element(flags, BIASED) || tile->bias.data)
         at->bias = cursor_at(&tile->bias, row, offset);
+    if (flags & MASKED) {
+        at->masking = masking_at(flags, tile, row, column);
+        at->fill = splat((real)tile->standardize->fill);
+    }
 }
 
 INLINE bool may_go_together(unsigned flags, const struct tile *tile) {
@@ -121,6 +131,7 @@ INLINE void apply_along(unsigned flags, enum dtype x_type, enum dtype y_type, st
             move_along(&at->y, y_type, mr, left - LANES);
             if (by_element(flags, WEIGHTED)) move_along(&at->weight, REAL, 1, left - LANES);
             if (by_element(flags, BIASED)) move_along(&at->bias, REAL, 1, left - LANES);
+            if (flags & MASKED) move_mask_along(&at->masking, left - LANES);
         }
         apply_steps(flags, x_type, y_type, in_rows(mr, mr, LANES), at);
     }
@@ -145,6 +156,7 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, st
         next_uniform(flags, loop.mr, &at);
         if (by_element(flags, WEIGHTED)) next_rows(&at.weight, 1);
         if (by_element(flags, BIASED)) next_rows(&at.bias, 1);
+        if (flags & MASKED) next_mask_row(&at.masking);
         load_terms(flags, loop, from_row(s, row), &at.by);
         apply_along(flags, x_type, y_type, loop, length, &at);
     }
@@ -157,8 +169,9 @@ MICROKERNEL(apply_rows) {
     bool common = terms == (CENTRED | AFFINE) || (terms & ~(UNIFORM | WEIGHTED)) == 0 ||
                   (x_type == REAL && y_type == REAL && terms != (CENTRED | BIASED));
     size_t rows = tile->rows;
-    size_t bulk =
-        together > 1 && common && may_go_together(flags, tile) ? rows - rows % together : 0;
+    size_t bulk = together > 1 && common && !(flags & MASKED) && may_go_together(flags, tile)
+                      ? rows - rows % together
+                      : 0;
     struct microtile all = in_rows(together, together, STEP),
                      one = in_rows(1, smaller(together, 2), STEP);
     assert(tile->length >= LANES);

@@ -5,11 +5,11 @@
 #pragma once
 
 enum {
-    SUM_LINES = 16,        /* at a time: few enough streams for a hardware prefetcher */
-    APPLY_LINES = 8,       /* as many streams again, half of them written */
-    CLOSE_LINES = 512,     /* bytes apart */
-    LARGE_STRIP = 1 << 20, /* elements */
-    FOLD = 32, /* lines that count as one when a line is too short to fill the vectors */
+    SUM_LINES = 16,                    /* at a time: few enough streams for a hardware prefetcher */
+    APPLY_LINES = 8,                   /* as many streams again, half of them written */
+    CLOSE_LINES = 128,                 /* elements apart */
+    LARGE_STRIP = 1 << 20,             /* elements */
+    FOLD = STRIP_LANES / NARROW_STRIP, /* lines of a narrow strip that are taken as one */
     /* An odd number of cache lines, so that a lane's statistics do not compete for one set. */
     PITCH = STRIP_LANES + CACHE_LINE / sizeof(real),
 };
@@ -60,13 +60,16 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     assert(to - from >= strip->fold); /* so that the first lines set every lane */
     /* Lines that are close together are one stream, so a panel may have a whole block of them. */
-    bool close = __builtin_labs(panel.x.stride) * (ptrdiff_t)strip->fold <= CLOSE_LINES;
+    size_t apart = (size_t)__builtin_labs(panel.x.stride) * strip->fold;
+    bool close = apart <= CLOSE_LINES * element_size(panel.x.type);
     size_t most = close ? BLOCK_TERMS : SUM_LINES;
     for (panel.accumulates = false; from < to; panel.accumulates = true) {
-        from = take_lines(&panel, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL), strip, from, to, most);
+        if (strip->flags & INTO_Y) take_lines(&panel, BIT(Y), strip, from, to, most);
+        from = take_lines(&panel, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL) | BIT(WHERE), strip, from, to,
+                          most);
         panel.x.type = strip->tile.x.type;
         if (panel.residual.data) run_add(&panel), panel.x = panel.total;
-        run_sums(strip->flags, &panel, of_segment(strip, segment));
+        sum_tile(strip->flags, &panel, of_segment(strip, segment));
     }
     (void)worker;
 }
@@ -83,7 +86,7 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     if (own_parameters) most = smaller(most, STRIP_LANES / width);
     while (from < to) {
         if (panel.uniform || own_parameters) take_lines(&panel, PARAMETERS, strip, from, to, most);
-        from = take_lines(&panel, BIT(X) | BIT(Y) | BIT(GATE), strip, from, to, most);
+        from = take_lines(&panel, BIT(X) | BIT(Y) | BIT(GATE) | BIT(WHERE), strip, from, to, most);
         apply_tile(strip->flags, &panel, of_segment(strip, 0));
     }
     (void)worker;
@@ -147,8 +150,8 @@ INLINE void lay_out(struct strip *strip, const struct tile *tile) {
     size_t lines = strip->lines = tile->length / tile->group;
     assert(lanes <= STRIP_LANES);
 
-    bool folds = lanes < STRIP_LANES / FOLD && lines >= 4 * FOLD && !tile->uniform &&
-                 shares_parameters(tile);
+    bool folds =
+        lanes < NARROW_STRIP && lines >= 4 * FOLD && !tile->uniform && shares_parameters(tile);
     for (enum role role = X; folds && role < ROLES; role++)
         if (BIT(role) & VALUES && tile->arrays[role].data)
             folds = is_dense(&tile->arrays[role], lanes);
@@ -176,9 +179,12 @@ INLINE void spread_parameters(struct strip *strip) {
 }
 
 /* Among many very short rows some would fail the first check by chance, so all go without it. */
-INLINE unsigned recentre_all(const struct fallback *fallback, real per_element) {
+INLINE unsigned recentre_all(const struct fallback *fallback) {
+    const struct tile *tile = fallback->tile;
+    vec per_element = splat(1 / (real)tile->length);
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(fallback->statistics, row);
+        if (tile->masked) per_element = 1 / LANES_OF(own, COUNT);
         LANES_OF(own, CENTRE) = LANES_OF(own, SUM) * per_element;
         LANES_OF(own, SHIFT) = LANES_OF(own, RSTD) = LANES_OF(own, ACCURATE) = splat(0);
     }
@@ -192,14 +198,15 @@ NOINLINE void normalize_columns(const struct tile *given, void *scratch) {
     lay_out(strip, given);
     if (has_parameters(tile)) spread_parameters(strip);
     struct fallback fallback = {tile, of_rows(strip), sum_strip, strip};
-    real per_element = 1 / (real)tile->length;
     unsigned flags = tile->operation == LAYER_NORM ? APPLIES | CENTRED : APPLIES;
 
-    sum_strip(&fallback, first_sums(tile->operation));
+    bool into_y = converts_into_y(tile) && !tile->residual.data;
+    sum_strip(&fallback, first_sums_of(tile) | (into_y ? INTO_Y : 0));
+    if (into_y) tile->x = tile->y;
     if (tile->residual.data) tile->x = tile->total, tile->residual.data = tile->total.data = NULL;
     if (tile->operation == LAYER_NORM && tile->length <= SHORT_COLUMN)
-        flags |= recentre_all(&fallback, per_element);
-    else if (!check_rows(tile, fallback.statistics, per_element))
+        flags |= recentre_all(&fallback);
+    else if (!check_rows(tile, fallback.statistics, 1 / (real)tile->length))
         flags |= fall_back(&fallback);
 
     if (has_parameters(tile) && !tile->uniform)

@@ -35,10 +35,19 @@ INLINE bool accept_row(const struct tile *tile, size_t row, struct statistics s,
 }
 
 /* Rows of layer norm whose sums are both 0. They may hold values too small to square, but their
- * centre is their mean, and an ordinary eps is all of their divisor. */
-INLINE mask have_zero_sums(struct statistics s, real eps) {
-    if (!(eps >= TINY && eps <= VAST)) return (mask){0};
+ * centre is their mean, and an ordinary eps is all of their divisor. Standardize cannot pass them,
+ * since the std of such values is not too small to report. */
+INLINE mask have_zero_sums(const struct tile *tile, struct statistics s) {
+    real eps = (real)tile->eps;
+    if (!(eps >= TINY && eps <= VAST) || tile->standardize) return (mask){0};
     return (LANES_OF(s, SUM) == 0) & (LANES_OF(s, SQUARES) == 0);
+}
+
+/* What ddof multiplies one row's variance by. */
+INLINE double correction_of(const struct tile *tile, struct statistics s, size_t row) {
+    if (!tile->standardize) return 1;
+    return correction_for(tile->standardize,
+                          tile->masked ? statistic(s, COUNT)[row] : (double)tile->length);
 }
 
 /* ---- 1. Zeros. Like the next remedy, this returns whether every row is now accurate. ---- */
@@ -51,7 +60,7 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(s, row);
         mask accurate = (mask)LANES_OF(own, ACCURATE);
-        if (tile->operation == LAYER_NORM) accurate |= have_zero_sums(own, (real)tile->eps);
+        if (tile->operation == LAYER_NORM) accurate |= have_zero_sums(tile, own);
         LANES_OF(own, ACCURATE) = (vec)accurate;
         LANES_OF(own, ABSMAX) = LANES_OF(own, sum);
         LANES_OF(own, SHIFT) = splat(0);
@@ -63,42 +72,60 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
     if (sum == SQUARES) fallback->sum_again(fallback, TAKES_ABSMAX); /* they may have underflowed */
     bool done = true;
     real inv_std = inv_std_when_flat(tile);
-    for (size_t row = 0; row < tile->rows; row++)
-        if (!is_accurate(s, row))
-            done &= statistic(s, ABSMAX)[row] == 0 && accept_row(tile, row, s, 0, 0, 0, inv_std);
+    for (size_t row = 0; row < tile->rows; row++) {
+        if (is_accurate(s, row)) continue;
+        real zero = 0 * (real)correction_of(tile, s, row); /* or NaN */
+        done &= statistic(s, ABSMAX)[row] == 0 && accept_row(tile, row, s, zero, 0, zero, inv_std);
+    }
     return done;
 }
 
 /* ---- 2. Recentring ---- */
 
 /* Rounding takes a constant row's mean a little off its value. Centring on the value saves a pass.
- */
+ * A masked row goes without, as its first element may not count. */
 INLINE void centre_constant_rows(const struct tile *tile, struct statistics s) {
-    for (size_t row = 0; !tile->group && row < tile->rows; row++) {
-        real first = read_element(tile->x.type, row_at(&tile->x, row));
+    enum dtype type = tile->x.type;
+    for (size_t row = 0; !tile->group && !tile->masked && row < tile->rows; row++) {
+        const char *x = row_at(&tile->x, row);
+        real first = is_integer(type) ? read_integer(type, x) : read_element(type, x);
         real *centre = statistic(s, CENTRE) + row, gap = (first - *centre) * 0x1p19f;
         if (gap * gap < first * first && !is_accurate(s, row)) *centre = first;
     }
 }
 
+/* Standardize's check of recentred rows. Around a centre of ordinary size, no deviation is too
+ * small to square, so a row with no squares is constant. Tables often have such columns. */
+INLINE struct checked accept_constant_rows(const struct tile *tile, struct statistics s,
+                                           struct checked checked) {
+    checked = with_ddof(tile->standardize, tile->eps, counts_of(tile, s), checked);
+    vec ulp = LANES_OF(s, CENTRE) / UNIT_SPACED;
+    mask constant = (LANES_OF(s, SQUARES) == 0) & (ulp * ulp >= TINY);
+    checked.rstd = choose(constant, checked.spread, checked.rstd); /* 0, or NaN */
+    checked.accurate |= constant;
+    return checked;
+}
+
 /* Adds SHIFTED to the flags if a row needs it. */
 NOINLINE bool recentre(const struct fallback *fallback, unsigned *flags) {
     const struct tile *tile = fallback->tile;
-    real per_element = 1 / (real)tile->length, eps = (real)tile->eps;
+    vec per_element = splat(1 / (real)tile->length);
     mask all = ~(mask){0}, any_far = {0};
     fallback->sum_again(fallback, MOMENTS | CENTRED);
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(fallback->statistics, row);
         mask open = ~(mask)LANES_OF(own, ACCURATE);
         if (all_lanes(~open)) continue;
-        struct checked checked = check_moments(own, per_element, eps);
-        vec centre = LANES_OF(own, CENTRE), shift = checked.mean;
+        if (tile->masked) per_element = 1 / LANES_OF(own, COUNT);
+        struct checked checked = check_moments(own, per_element, (real)tile->eps);
+        vec centre = LANES_OF(own, CENTRE), shift = checked.mean, variance = checked.spread;
         checked.mean += centre;
-        mask passed = open & (checked.accurate | have_zero_sums(own, eps));
+        if (tile->standardize) checked = accept_constant_rows(tile, own, checked);
+        mask passed = open & (checked.accurate | have_zero_sums(tile, own));
 
         /* A mean that is rounded to a real is off by up to half an ulp. That is little enough
          * within 4 std of 0. Further out it is subtracted in two terms. */
-        mask far = passed & (checked.mean * checked.mean > 16 * checked.spread) & (shift != 0);
+        mask far = passed & (checked.mean * checked.mean > 16 * variance) & (shift != 0);
         LANES_OF(own, CENTRE) = choose(open & ~far, checked.mean, centre);
         LANES_OF(own, SHIFT) = choose(far, shift, LANES_OF(own, SHIFT));
         LANES_OF(own, RSTD) = choose(open, checked.rstd, LANES_OF(own, RSTD));
@@ -129,7 +156,8 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
     real *centre = statistic(own, CENTRE);
     double prescale = *statistic(own, PRESCALE), absmax = *statistic(own, ABSMAX);
     double least = lp ? tile->eps : __builtin_sqrt(tile->eps); /* the divisor of a flat row */
-    double length = (double)tile->length, mean_square = *statistic(own, SQUARES) / length;
+    double count = tile->masked ? *statistic(own, COUNT) : (double)tile->length;
+    double mean_square = *statistic(own, SQUARES) / count;
     bool in_range = mean_square >= TINY && mean_square <= VAST && least * least <= VAST;
 
     if (absmax != 0 && !in_range && prescale == 1) {
@@ -140,17 +168,18 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
     /* No element is nearer to the mean than the real that is nearest to it. So with that centre
      * the check passes, and two moves reach it. A third is allowed for rounding, both before the
      * one rescaling and after it. */
-    double shift = operation == LAYER_NORM ? *statistic(own, SUM) / length : 0;
+    double shift = operation == LAYER_NORM ? *statistic(own, SUM) / count : 0;
     double variance = mean_square - shift * shift;
     if (shift * shift > variance && attempt < 3 + 1 + 3) return *centre += (real)shift, false;
 
+    variance *= correction_of(tile, s, row);
     double sum = *statistic(own, size_sum(operation));
     double spread = !lp ? variance : operation == L2_NORM ? __builtin_sqrt(sum) : sum;
     double scaled_least = least * prescale, rstd, inv_std = 1 / least;
     if (!__builtin_isfinite(mean_square)) { /* even rescaled: the row holds NaN or Inf */
         rstd = inv_std = spread = shift = __builtin_nan("");
-    } else if (absmax == 0) {
-        rstd = 0;
+    } else if (absmax == 0 || variance != variance) { /* the second if ddof leaves no divisor */
+        rstd = variance;
     } else if (scaled_least > 0x1p500) { /* eps dwarfs the row, and its square would overflow */
         rstd = inv_std / prescale;
     } else if (lp) {
@@ -160,8 +189,9 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
         inv_std = rstd * prescale;
     }
     *statistic(own, SHIFT) = (real)shift;
+    spread = tile->standardize ? __builtin_sqrt(spread) : lp ? spread : spread / prescale;
     return accept_row(tile, row, s, (real)rstd, (real)((*centre + shift) / prescale),
-                      (real)(lp ? spread / prescale : spread / prescale / prescale), (real)inv_std);
+                      (real)(spread / prescale), (real)inv_std);
 }
 
 NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
@@ -185,8 +215,7 @@ NOINLINE unsigned rescale_rows(const struct fallback *fallback) {
     return flags;
 }
 
-/* ---- All three. Like rescale_rows, these return the flags that apply needs besides its own. ----
- */
+/* ---- All three. Like rescale_rows, these return the further flags that apply needs. ---- */
 
 NOINLINE unsigned recentre_rows(const struct fallback *fallback) {
     unsigned flags = 0;

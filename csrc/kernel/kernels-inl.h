@@ -5,21 +5,24 @@
 
 // clang-format off
 #include "kernel/vector-inl.h"      /* loads and stores of any type */
+#include "kernel/integers-inl.h"
 #include "kernel/flags-inl.h"       /* the formulas, and their optional terms */
 #include "kernel/statistics-inl.h"  /* from sums to statistics, and the accuracy check */
 #include "kernel/fallback-inl.h"    /* the rows that fail it */
 
 #include "kernel/microtile-inl.h"   /* what the loops have in registers */
+#include "kernel/mask-inl.h"
 #include "kernel/sum-inl.h"         /* the loops */
 #include "kernel/apply-inl.h"
 #include "kernel/activation-inl.h"
 #include "kernel/elementwise-inl.h"
 #include "kernel/variants-inl.h"    /* their specialised copies */
 
-#include "kernel/buffers-inl.h"     /* applying what no variant takes as it is */
+#include "kernel/buffers-inl.h"     /* the tiles that no variant takes as they are */
 #include "kernel/parts-inl.h"
 #include "kernel/rows-inl.h"        /* the three algorithms */
 #include "kernel/short_rows-inl.h"
+#include "kernel/short_tiles-inl.h"
 #include "kernel/columns-inl.h"
 // clang-format on
 

@@ -6,7 +6,7 @@
 INLINE void split_row(struct tile *row) {
     row->rows = larger(row->parts, 1), row->length /= row->rows;
     UNROLL(role, ROLES)
-        row->arrays[role].stride = BIT(role) & VALUES
+        row->arrays[role].stride = BIT(role) & LIKE_X
                                        ? row->length * element_size(row->arrays[role].type)
                                        : row->uniform * sizeof(real);
 }

@@ -18,7 +18,8 @@
 #endif
 
 /* A mean square between TINY and VAST has lost nothing to underflow or overflow.
- * MAX_PRESCALE is the largest power of two whose reciprocal is normal too. */
+ * MAX_PRESCALE is the largest power of two whose reciprocal is normal too.
+ * From UNIT_SPACED to twice that, the reals are the integers, and their low bits count them. */
 #ifdef REAL_IS_DOUBLE
 typedef double real;
 typedef int64_t real_bits;
@@ -26,6 +27,7 @@ typedef int64_t real_bits;
 #define TINY 0x1p-900
 #define VAST 0x1p900
 #define MAX_PRESCALE 0x1p1022
+#define UNIT_SPACED 0x1p52
 #else
 typedef float real;
 typedef int32_t real_bits;
@@ -33,6 +35,7 @@ typedef int32_t real_bits;
 #define TINY FLOAT_TINY
 #define VAST FLOAT_VAST
 #define MAX_PRESCALE 0x1p126f
+#define UNIT_SPACED 0x1p23f
 #endif
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
@@ -115,6 +118,22 @@ INLINE float round_to_odd(real value) {
 INLINE char to_byte(float value, float lowest, float highest) {
     value = value != value ? 0 : value < lowest ? lowest : value > highest ? highest : value;
     return (char)bits_of(value + 0x1.8p23f);
+}
+
+INLINE real read_integer(enum dtype type, const char *from) {
+#define READ(integer) \
+    (real)((const struct __attribute__((packed, may_alias)) { integer value; } *)from)->value
+    switch (type) {
+    case INT8: return READ(int8_t);
+    case UINT8: return READ(uint8_t);
+    case INT16: return READ(int16_t);
+    case UINT16: return READ(uint16_t);
+    case INT32: return READ(int32_t);
+    case UINT32: return READ(uint32_t);
+    case INT64: return READ(int64_t);
+    case UINT64: return READ(uint64_t);
+    default: return *from != 0;
+    }
 }
 
 INLINE real read_element(enum dtype type, const char *from) {

@@ -5,7 +5,7 @@
 /* Each role, with the name of its field in struct armnorm_job and in struct tile. */
 #define EACH_ARRAY(A) \
     A(X, x) A(WEIGHT, weight) A(BIAS, bias) A(Y, y) A(RESIDUAL, residual) A(TOTAL, total) \
-    A(MEAN, mean) A(SPREAD, spread) A(INV_STD, inv_std) A(GATE, gate)
+    A(MEAN, mean) A(SPREAD, spread) A(INV_STD, inv_std) A(GATE, gate) A(WHERE, where)
 // clang-format on
 
 #define ROLE_NAME(role, field) role,
@@ -17,5 +17,6 @@ enum {
     PARAMETERS = BIT(WEIGHT) | BIT(BIAS),
     STATISTICS = BIT(MEAN) | BIT(SPREAD) | BIT(INV_STD),
     VALUES = BIT(X) | BIT(Y) | BIT(RESIDUAL) | BIT(TOTAL) | BIT(GATE), /* numbers of x's shape */
+    LIKE_X = VALUES | BIT(WHERE),                                      /* all of x's shape */
     OUTPUTS = BIT(Y) | BIT(TOTAL) | STATISTICS,
 };

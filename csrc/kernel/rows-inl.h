@@ -52,7 +52,7 @@ NOINLINE void run_segment(void *context, size_t segment, size_t worker) {
     } else {
         unsigned flags = row->flags;
         EACH_TERM(term) row->sums[segment][term] = *statistic(row->statistics, term);
-        run_sums(flags, &part, (struct statistics){row->sums[segment], 1});
+        sum_tile(flags, &part, (struct statistics){row->sums[segment], 1});
     }
     (void)worker;
 }
@@ -70,7 +70,7 @@ NOINLINE void run_segments(unsigned flags, const struct tile *tile, struct stati
 
 INLINE void sum_batch(unsigned flags, const struct tile *batch, struct statistics s) {
     if (UNLIKELY(batch->length >= LONG_ROW)) return run_segments(flags, batch, s);
-    run_sums(flags, batch, s);
+    sum_tile(flags, batch, s);
 }
 
 /* The flags that apply a tile in rows. A missing parameter that is UNIFORM costs no memory, so the
@@ -114,6 +114,7 @@ NOINLINE void sum_rows_again(const struct fallback *fallback, unsigned flags) {
  * read them twice. A batch that starts with zeros is tested for them first instead. */
 INLINE bool is_padding(const struct tile *batch, struct statistics s) {
     step first;
+    if (is_integer(batch->x.type)) return false;
     load(batch->x.type, batch->x.data, 0, LANES, first);
     if (sum_lanes(absolute(first[0])) != 0) return false;
     sum_batch(TAKES_ABSMAX, batch, s);
@@ -126,8 +127,7 @@ INLINE bool is_padding(const struct tile *batch, struct statistics s) {
     return true;
 }
 
-/* `how` is ADDS, WIDENS or 0, for the first sums. What those write is the batch's x from then on.
- */
+/* `how` is ADDS, WIDENS, INTO_Y or 0. What the first sums then write takes the place of x. */
 NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
     real room[STATISTICS_OF_ROW][BATCH_ROWS], per_element = 1 / (real)batch->length;
     struct statistics s = {*room, BATCH_ROWS};
@@ -136,10 +136,11 @@ NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
             LANES_OF(from_row(s, batch->rows / LANES * LANES), sum) = splat(padding(sum));
     unsigned flags = 0;
     if (batch->operation != L2_NORM || !is_padding(batch, s)) {
-        sum_batch(first_sums(batch->operation) | how, batch, s);
+        sum_batch(first_sums_of(batch) | how, batch, s);
         if (how)
-            batch->x =
-                how == ADDS ? batch->total : in_buffer((real *)batch->widened, batch->length);
+            batch->x = how == ADDS     ? batch->total
+                       : how == INTO_Y ? batch->y
+                                       : in_buffer((real *)batch->widened, batch->length);
         if (UNLIKELY(!check_rows(batch, s, per_element)))
             flags = fall_back(&(struct fallback){batch, s, sum_rows_again, NULL});
     }
@@ -148,7 +149,7 @@ NOINLINE void normalize_batch(struct tile *batch, unsigned how) {
 
 /* ---- What comes before the sums ---- */
 
-enum { WIDENED_ELEMENTS = 4096 };
+enum { WIDENED_ELEMENTS = 2 * BUFFERED };
 
 INLINE bool widens_x(const struct tile *batch) {
     return WIDENS_FLOAT16_ONCE && batch->x.type == FLOAT16 &&
@@ -163,8 +164,20 @@ NOINLINE void widen_and_normalize(struct tile *batch) {
     batch->widened = NULL;
 }
 
+/* A batch that fits has its x converted and its mask gathered once, for all the passes. */
+NOINLINE void convert_and_normalize(const struct tile *given) {
+    real converted[WIDENED_ELEMENTS];
+    char mask_buffer[WIDENED_ELEMENTS + MASK_SLACK];
+    struct tile batch = *given;
+    if (batch.rows * batch.length <= WIDENED_ELEMENTS) {
+        if (sums_converted_x(&batch)) to_buffer(&batch, &batch.x, converted);
+        if (batch.scattered) gather_mask(&batch, mask_buffer);
+    }
+    normalize_batch(&batch, converts_into_y(&batch) ? INTO_Y : 0);
+}
+
 INLINE bool adds_while_summing(const struct tile *batch) {
-    return batch->residual.type == REAL && batch->total.type == REAL &&
+    return batch->residual.type == REAL && batch->total.type == REAL && !sums_converted_x(batch) &&
            batch->length % LANES == 0 &&
            (batch->operation == LAYER_NORM || batch->operation == RMS_NORM);
 }
@@ -179,6 +192,7 @@ INLINE void prepare_and_normalize(struct tile *batch) {
             run_add(batch);
         batch->x = batch->total;
     }
+    if (UNLIKELY(batch->masked || sums_converted_x(batch))) return convert_and_normalize(batch);
     if (widens_x(batch)) return widen_and_normalize(batch);
     normalize_batch(batch, 0);
 }
@@ -194,8 +208,11 @@ INLINE size_t rows_per_batch(const struct tile *tile) {
     if (length > L2_ELEMENTS / 4) return 1;
     if (tile->beyond_cache) {
         rows = ROWS_TOGETHER;
-        elements = PREFETCHED_BYTES / element_size(tile->x.type);
+        elements = smaller(PREFETCHED_BYTES / element_size(tile->x.type), WIDENED_ELEMENTS);
     }
+    if (UNLIKELY(tile->masked || sums_converted_x(tile))) /* see convert_and_normalize */
+        while (rows > 1 && rows * length > WIDENED_ELEMENTS && length <= WIDENED_ELEMENTS)
+            rows /= 2;
     while (rows < BATCH_ROWS && 2 * rows * length <= elements) rows *= 2;
     return rows;
 }

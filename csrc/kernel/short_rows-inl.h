@@ -213,69 +213,20 @@ INLINE size_t short_rows_of(size_t vectors, bool transposed, const struct tile *
     return short_rows_as(operation, false, true, one, tile, first, rows);
 }
 
-NOINLINE size_t short_rows(const struct tile *tile, size_t first, size_t rows) {
-    size_t length = tile->length;
-    if (length == 1) return short_rows_of(1, true, tile, first, rows);
-    if (length == 2) return short_rows_of(2, true, tile, first, rows);
-    if (length == 3) return short_rows_of(3, true, tile, first, rows);
-    if (IN_REGISTERS == 3) __builtin_unreachable();
-    if (IN_REGISTERS == TRANSPOSED_ROW) return short_rows_of(length, true, tile, first, rows);
-    switch (divide_up(length, LANES)) {
-    case 1: return short_rows_of(1, false, tile, first, rows);
-    case 2: return short_rows_of(2, false, tile, first, rows);
-    case 3: return short_rows_of(3, false, tile, first, rows);
-    default: return short_rows_of(4, false, tile, first, rows);
+/* Defines NAME(tile, first, rows), which calls NAME_of with the rows' shape as constants. */
+#define FOR_EACH_SHAPE(name)                                                                   \
+    NOINLINE size_t name(const struct tile *tile, size_t first, size_t rows) {                 \
+        size_t length = tile->length;                                                          \
+        if (length == 1) return name##_of(1, true, tile, first, rows);                         \
+        if (length == 2) return name##_of(2, true, tile, first, rows);                         \
+        if (length == 3) return name##_of(3, true, tile, first, rows);                         \
+        if (IN_REGISTERS == 3) __builtin_unreachable();                                        \
+        if (IN_REGISTERS == TRANSPOSED_ROW) return name##_of(length, true, tile, first, rows); \
+        switch (divide_up(length, LANES)) {                                                    \
+        case 1: return name##_of(1, false, tile, first, rows);                                 \
+        case 2: return name##_of(2, false, tile, first, rows);                                 \
+        case 3: return name##_of(3, false, tile, first, rows);                                 \
+        default: return name##_of(4, false, tile, first, rows);                                \
+        }                                                                                      \
     }
-}
-
-/* ---- Any tile of short rows ---- */
-
-NOINLINE void sum_as_column(const struct fallback *fallback, unsigned flags) {
-    run_sums(flags | IN_COLUMNS, fallback->context, fallback->statistics);
-}
-
-/* The row microkernels need a whole vector, so the fallback takes a short row as a column. */
-NOINLINE void rescale_short_row(const struct tile *tile, size_t row) {
-    real room[STATISTICS_OF_LANE] = {0};
-    struct statistics s = {room, 1};
-    struct tile alone, panel;
-    slice_rows(&alone, tile, row, 1);
-    panel = alone, panel.parts = tile->length, panel.uniform = true;
-    split_row(&panel);
-    rescale_rows(&(struct fallback){&alone, s, sum_as_column, &panel});
-    run_apply(APPLIES_IN_COLUMNS | PRESCALED | SPLIT_MEAN | UNIFORM | AFFINE, &panel, s);
-}
-
-NOINLINE void normalize_short_reals(const struct tile *tile) {
-    assert(!tile->uniform && tile->x.type == REAL && tile->y.type == REAL);
-    for (size_t row = 0, done; row < tile->rows; row += done) {
-        if ((done = short_rows(tile, row, tile->rows - row))) continue;
-        for (; done < smaller(tile->rows - row, MOST_ROWS); done++)
-            if (!short_rows(tile, row + done, 1)) rescale_short_row(tile, row + done);
-    }
-}
-
-/* Other types go through a buffer, so that they meet the same arithmetic. */
-NOINLINE void normalize_short_buffered(const struct tile *tile) {
-    real buffer[BUFFERED];
-    size_t most = BUFFERED / tile->length / MOST_ROWS * MOST_ROWS;
-    bool maps = tile->y.type != REAL || has_epilogue(tile);
-    for (size_t first = 0; first < tile->rows; first += most) {
-        struct tile part;
-        slice_rows(&part, tile, first, smaller(tile->rows - first, most));
-        struct array y = part.y;
-        if (part.residual.data) run_add(&part), part.x = part.total;
-        if (part.x.type != REAL) to_buffer(&part, &part.x, buffer);
-        if (maps) part.y = in_buffer(buffer, part.length);
-        normalize_short_reals(&part);
-        part.x = part.y, part.y = y;
-        if (maps) run_map(&part);
-    }
-}
-
-INLINE void normalize_short_rows(const struct tile *tile) {
-    if (tile->x.type == REAL && tile->y.type == REAL && !tile->residual.data && !has_epilogue(tile))
-        normalize_short_reals(tile);
-    else
-        normalize_short_buffered(tile);
-}
+FOR_EACH_SHAPE(short_rows)

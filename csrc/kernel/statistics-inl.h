@@ -6,8 +6,9 @@
  * fallback-inl.h only if that check fails. */
 #pragma once
 
+/* Within a block, COUNT is a sum of masks. */
 INLINE vec combine(enum statistic sum, vec a, vec b) {
-    return sum == ABSMAX ? max_magnitude(a, b) : a + b;
+    return sum == ABSMAX ? max_magnitude(a, b) : sum == COUNT ? (vec)((mask)a + (mask)b) : a + b;
 }
 
 /* The first term sets a sum, which saves clearing it. */
@@ -64,7 +65,7 @@ INLINE struct checked check_variance(vec mean, vec variance, vec least, real eps
                             (least <= variance) & (plus_eps <= VAST)};
 }
 
-INLINE struct checked check_moments(struct statistics s, real per_element, real eps) {
+INLINE struct checked check_moments(struct statistics s, vec per_element, real eps) {
     vec mean = LANES_OF(s, SUM) * per_element, square_of_mean = mean * mean;
     return check_variance(mean, LANES_OF(s, SQUARES) * per_element - square_of_mean,
                           square_of_mean + TINY, eps);
@@ -84,6 +85,38 @@ INLINE struct checked check_size(enum operation operation, vec sum, real per_ele
         checked.accurate = (sum * per_element >= TINY) & (divisor <= VAST);
     }
     checked.rstd = 1 / divisor;
+    return checked;
+}
+
+/* ---- Standardize ---- */
+
+INLINE vec counts_of(const struct tile *tile, struct statistics s) {
+    if (tile->masked) return LANES_OF(s, COUNT);
+    return splat((real)tile->length);
+}
+
+/* What ddof multiplies a variance by. It is NaN unless the divisor is positive. */
+INLINE double correction_for(const struct standardize *options, double count) {
+    double divisor = count - options->ddof;
+    return divisor > 0 ? count / divisor : __builtin_nan("");
+}
+
+/* The same for a vector. ddof is subtracted in two terms, since it may be close to the count. */
+INLINE vec corrections_for(double ddof, vec counts) {
+    if (ddof == 0) return splat(1);
+    vec divisor = counts - (real)ddof - (real)(ddof - (real)ddof);
+    return choose(divisor > 0, counts / divisor, splat(__builtin_nanf("")));
+}
+
+/* From layer norm's check of the counted elements to standardize's, whose spread is the std.
+ * A row with no counted element has nothing to get wrong. */
+INLINE struct checked with_ddof(const struct standardize *options, double eps, vec counts,
+                                struct checked checked) {
+    vec variance = checked.spread * corrections_for(options->ddof, counts);
+    vec plus_eps = variance + (real)eps;
+    checked.accurate = (checked.accurate & ~(plus_eps > VAST)) | (counts == 0);
+    checked.spread = square_roots(variance);
+    checked.rstd = 1 / (eps ? square_roots(plus_eps) : checked.spread);
     return checked;
 }
 
@@ -122,8 +155,8 @@ INLINE real inv_std_when_flat(const struct tile *tile) {
 
 /* ---- A tile's rows, after their first sums ---- */
 
-INLINE bool check_rows_as(enum operation operation, const struct tile *tile, struct statistics s,
-                          real per_element) {
+INLINE bool check_rows_as(enum operation operation, bool standardizes, const struct tile *tile,
+                          struct statistics s, real per_element) {
     mask accurate = ~(mask){0};
     real eps = (real)tile->eps;
     bool wanted = wants_statistics(tile);
@@ -132,8 +165,13 @@ INLINE bool check_rows_as(enum operation operation, const struct tile *tile, str
         struct statistics own = from_row(s, row);
         struct checked checked =
             operation == LAYER_NORM
-                ? check_moments(own, per_element, eps)
+                ? check_moments(own, splat(per_element), eps)
                 : check_size(operation, LANES_OF(own, size_sum(operation)), per_element, eps);
+        if (standardizes) {
+            vec counts = counts_of(tile, own);
+            checked = with_ddof(tile->standardize, tile->eps, counts,
+                                check_moments(own, 1 / counts, eps));
+        }
         accurate &= checked.accurate;
         LANES_OF(own, CENTRE) = checked.mean;
         LANES_OF(own, ACCURATE) = (vec)checked.accurate;
@@ -143,10 +181,15 @@ INLINE bool check_rows_as(enum operation operation, const struct tile *tile, str
     return all_lanes(accurate);
 }
 
+NOINLINE bool check_standardized_rows(const struct tile *tile, struct statistics s) {
+    return check_rows_as(LAYER_NORM, true, tile, s, 0);
+}
+
 /* Returns whether every row is accurate. */
 INLINE bool check_rows(const struct tile *tile, struct statistics s, real per_element) {
     enum operation operation = tile->operation;
-    return operation == LAYER_NORM ? check_rows_as(LAYER_NORM, tile, s, per_element)
-           : operation == RMS_NORM ? check_rows_as(RMS_NORM, tile, s, per_element)
-                                   : check_rows_as(operation, tile, s, per_element);
+    if (UNLIKELY(tile->standardize)) return check_standardized_rows(tile, s);
+    return operation == LAYER_NORM ? check_rows_as(LAYER_NORM, false, tile, s, per_element)
+           : operation == RMS_NORM ? check_rows_as(RMS_NORM, false, tile, s, per_element)
+                                   : check_rows_as(operation, false, tile, s, per_element);
 }

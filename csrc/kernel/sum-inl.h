@@ -5,11 +5,12 @@
 struct summing {
     struct cursor x, residual, reals; /* the last is the total, or the widened x */
     struct terms by;
-    vec counted; /* in the tail */
+    struct masking masking;
+    vec fresh; /* in the tail: 1 in the lanes that were not summed already, and else 0 */
     step sums[SUMS][ROWS_TOGETHER];
 };
 
-/* A step's position in its block. The tail is a last vector, some of whose lanes were counted
+/* A step's position in its block. The tail is a last vector, some of whose lanes were summed
  * already. */
 enum position { FIRST, LATER, TAIL };
 
@@ -33,15 +34,19 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
     unpack_microtile(type, mt, d);
     if (flags & ADDS) add_residual(type, mt, &at->residual, d);
     EACH_OF_MICROTILE(i) x[i] = d[i];
+    mask counts[MICROTILE_VECTORS] = {0};
+    if (flags & MASKED) load_counts(mt, &at->masking, x, counts);
     deviate(flags, mt, &at->by, d);
     EACH_OF_MICROTILE(i) {
-        if (position == TAIL) d[i] *= at->counted;
+        if (position == TAIL) d[i] *= at->fresh, counts[i] &= at->fresh != 0;
+        if (flags & MASKED) d[i] = (vec)((mask)d[i] & counts[i]);
         sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? IN_ORDER(absolute(d[i])) : d[i];
     }
     EACH_STEP(i)
         EACH_SUM(sum)
             UNROLL(k, per_step(mt)) {
                 vec term = sum == ABSMAX || flags & ABSOLUTE ? sizes[i + k] : d[i + k];
+                if (sum == COUNT) term = (vec)counts[i + k];
                 if (position == FIRST && sum != SQUARES && flags != MOMENTS)
                     term = copy_register(term);
                 vec *own = &at->sums[sum][mt.in_columns ? 0 : row_of(mt, i)][k];
@@ -94,8 +99,9 @@ INLINE void sum_block(unsigned flags, enum dtype type, struct microtile loop, si
 
     for (; left >= LANES; left -= LANES) sum_steps(flags, type, one_vector, LATER, at);
     if (!(flags & ADDS) && UNLIKELY(left)) {
-        at->counted = last_lanes(left);
+        at->fresh = last_lanes(left);
         move_sums_along(flags, type, mr, (ptrdiff_t)left - LANES, at);
+        if (flags & MASKED) move_mask_along(&at->masking, (ptrdiff_t)left - LANES);
         sum_steps(flags, type, one_vector, TAIL, at);
     }
 }
@@ -120,18 +126,22 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
     struct array widened = in_buffer((real *)tile->widened, length);
     if (flags & (ADDS | WIDENS))
         at.reals = cursor_at(flags & ADDS ? &tile->total : &widened, from, 0);
+    if (flags & MASKED) at.masking = masking_at(flags, tile, from, 0);
     if (flags & CENTRED && mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
     for (size_t row = from; row < to; row += mr) {
         next_rows(&at.x, mr);
         if (flags & ADDS) next_rows(&at.residual, mr);
         if (flags & (ADDS | WIDENS)) next_rows(&at.reals, mr);
+        if (flags & MASKED) next_mask_row(&at.masking);
         load_terms(flags, loop, from_row(s, row), &at.by);
         vec total = splat(0), compensation = total, absmax = total;
+        double count = 0;
         for (size_t left = length;; left -= BLOCK) {
             bool last = left < BLOCK + STEP;
             sum_block(flags, type, loop, last ? left : BLOCK, ahead, &at);
             if (flags & TAKES_ABSMAX)
                 absmax = max_magnitude(absmax, reduce_rows(TAKES_ABSMAX, mr, &at));
+            if (flags & TAKES_COUNT) count += sum_lanes(count_of(at.sums[COUNT][0][0]));
             vec block = flags & MOMENTS ? reduce_rows(flags & MOMENTS, mr, &at) : total;
             if (flags & MOMENTS && left == length)
                 total = OPAQUE_COPY(block); /* this prevents if-conversion */
@@ -141,7 +151,10 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
         }
         EACH_SUM(sum) {
             size_t first = sum == SUM && flags & TAKES_SQUARES ? mr : 0;
-            UNROLL(r, mr) statistic(s, sum)[row + r] = sum == ABSMAX ? absmax[r] : total[first + r];
+            UNROLL(r, mr)
+                statistic(s, sum)[row + r] = sum == ABSMAX  ? absmax[r]
+                                             : sum == COUNT ? (real)count
+                                                            : total[first + r];
         }
     }
 }
@@ -162,8 +175,8 @@ MICROKERNEL(sum_rows) {
 /* ---- In columns. The tile is a panel. A step of lanes goes down all its lines, with the lanes'
  * statistics in registers. ---- */
 
-/* After a lane's statistics comes what rounding has taken from its first two sums. */
-enum { COMPENSATION = STATISTICS_OF_ROW, STATISTICS_OF_LANE = COMPENSATION + 2 };
+/* After a lane's statistics comes what rounding has taken from each of its sums but ABSMAX. */
+enum { COMPENSATION = STATISTICS_OF_ROW, STATISTICS_OF_LANE = COMPENSATION + ABSMAX };
 
 /* Sets one sum of some lanes to `part`, or adds that with compensation. */
 INLINE void add_to_lanes(size_t lane, size_t width, enum statistic sum, struct statistics s,
@@ -183,11 +196,14 @@ INLINE void sum_down(size_t lane, size_t width, unsigned flags, enum dtype type,
                      const struct tile *panel, struct statistics s) {
     struct summing at = {.x = cursor_at(&panel->x, 0, lane * element_size(type))};
     size_t left = panel->lines;
+    if (flags & MASKED) at.masking = masking_at(flags, panel, 0, lane);
     load_terms(flags, in_columns(1, width), from_row(s, lane), &at.by);
     if (together > 1 && type == REAL && width == STEP)
         for (; left >= together; left -= together)
             sum_steps(flags, type, in_columns(together, STEP), LATER, &at);
     for (; left; left--) sum_steps(flags, type, in_columns(1, width), LATER, &at);
+    if (flags & TAKES_COUNT)
+        EACH_VECTOR(k) at.sums[COUNT][0][k] = count_of(at.sums[COUNT][0][k]);
     EACH_SUM(sum) add_to_lanes(lane, width, sum, s, panel->accumulates, at.sums[sum][0]);
 }
 

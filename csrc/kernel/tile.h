@@ -13,10 +13,16 @@
 #include "kernel/compiler.h"
 #include "kernel/roles.h"
 
-/* armnorm.h's, under short names. The last two types are for y alone. */
+/* armnorm.h's, under short names. To the kernels, standardize is layer norm with options. */
 enum operation { LAYER_NORM, RMS_NORM, L2_NORM, L1_NORM, MAX_NORM };
-enum dtype { FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT8, UINT8 };
-_Static_assert(+MAX_NORM == ARMNORM_MAX_NORM && +UINT8 == ARMNORM_UINT8, "as in armnorm.h");
+// clang-format off
+enum dtype {
+    FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT8, UINT8,  /* those that y may have */
+    INT16, UINT16, INT32, UINT32, INT64, UINT64, BOOL,
+    REPEATED, /* of a mask that has one value for a whole row or line. Its size is 0 */
+};
+// clang-format on
+_Static_assert(+MAX_NORM == ARMNORM_MAX_NORM && +BOOL == ARMNORM_BOOL, "as in armnorm.h");
 
 struct array {
     char *data; /* any alignment; NULL for an array that the tile does not have */
@@ -32,13 +38,32 @@ struct team {
     size_t workers;
 };
 
+/* What standardize adds to layer norm. */
+struct standardize {
+    double ddof, fill;
+    bool omits_nan;
+    size_t mask_size; /* of a REPEATED mask's one value */
+
+    /* Reads `count` elements of a scattered mask as bytes, from number `first` on. It may write up
+     * to MASK_SLACK bytes beyond them. */
+    void (*gather)(const void *context, size_t first, size_t count, char *to);
+    const void *context;
+};
+enum { MASK_SLACK = 16 };
+
+/* A mask is scattered if the kernels cannot load it where it lies, as when it is broadcast. The
+ * tile then describes it as packed bytes that start at this address, which is never read. So a
+ * slice's address tells which elements to gather. */
+#define SCATTERED_MASK ((uintptr_t)CACHE_LINE)
+
 #define ROLE_FIELD(role, field) struct array field;
 
 struct tile {
     /* With a residual, total = x + residual is rounded to total's type, written, and normalised.
      * With a gate, y is multiplied by silu(gate). y and total may each be an input of x's shape.
      * The statistics are adjacent values of the compute type; `spread` is the variance or the Lp
-     * norm. */
+     * norm, or in standardize the std. x may be integers that the compute type holds, unless it has
+     * a residual. */
     union {
         struct {
             EACH_ARRAY(ROLE_FIELD)
@@ -65,6 +90,10 @@ struct tile {
     size_t parts, group; /* `group` is 0 in rows */
     bool uniform;
 
+    const struct standardize *standardize; /* NULL in the other operations */
+    bool masked;                           /* by `where`, or because NaN is omitted */
+    bool scattered;                        /* of `where` */
+
     bool via_float32;        /* y is the float32 result, rounded again */
     bool beyond_cache;       /* the whole job is too large for y to stay cached */
     bool accumulates;        /* in columns: add to the lanes' sums, and do not set them */
@@ -86,6 +115,7 @@ enum {
     SHORT_ROW =
         16, /* up to here a row may stay in registers, so it has a parameter to each element */
     STRIP_LANES = 1024,
+    NARROW_STRIP = 32, /* lanes: with fewer, adjacent lines are taken as one to fill the vectors */
     /* Long work is summed in segments. Their bounds follow from its size alone, so the thread count
      * cannot change a bit of the result. Under 4 segments are not worth waking a thread for. */
     SEGMENT_ELEMENTS = 1 << 15,
@@ -108,15 +138,25 @@ INLINE void parallel_for(const struct team *team, task_function *run, void *cont
 
 /* ---- Arrays and slices, in rows ---- */
 
-/* Of any enum armnorm_type in the machine's byte order, and so of any dtype. */
-INLINE size_t element_size(unsigned type) {
+INLINE size_t element_size(enum dtype type) {
     static const unsigned char sizes[] = {
-        [ARMNORM_FLOAT32] = 4, [ARMNORM_FLOAT16] = 2, [ARMNORM_BFLOAT16] = 2, [ARMNORM_FLOAT64] = 8,
-        [ARMNORM_INT8] = 1,    [ARMNORM_UINT8] = 1,   [ARMNORM_INT16] = 2,    [ARMNORM_UINT16] = 2,
-        [ARMNORM_INT32] = 4,   [ARMNORM_UINT32] = 4,  [ARMNORM_INT64] = 8,    [ARMNORM_UINT64] = 8,
-        [ARMNORM_BOOL] = 1,
+        [FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [FLOAT64] = 8,  [INT8] = 1,
+        [UINT8] = 1,   [INT16] = 2,   [UINT16] = 2,   [INT32] = 4,    [UINT32] = 4,
+        [INT64] = 8,   [UINT64] = 8,  [BOOL] = 1,     [REPEATED] = 0,
     };
     return sizes[type];
+}
+
+INLINE bool is_integer(enum dtype type) { return type >= INT8; }
+INLINE bool is_signed(enum dtype type) {
+    return type == INT8 || type == INT16 || type == INT32 || type == INT64;
+}
+
+/* Of an integer of `size` bytes, in either byte order. */
+INLINE bool is_nonzero(size_t size, const char *from) {
+    uint64_t value = 0;
+    __builtin_memcpy(&value, from, size);
+    return value != 0;
 }
 
 INLINE char *row_at(const struct array *array, size_t row) {
@@ -160,5 +200,5 @@ NOINLINE void slice_columns(struct tile *slice, const struct tile *tile, size_t 
                             size_t count) {
     *slice = *tile;
     slice->length = count;
-    if (first) skip_elements(slice, tile->uniform ? VALUES : VALUES | PARAMETERS, first);
+    if (first) skip_elements(slice, tile->uniform ? LIKE_X : LIKE_X | PARAMETERS, first);
 }

@@ -16,6 +16,7 @@
 #define EXTRA_ONE_TYPE(x, y) (ONE_TYPE(x, y) && !LEAN)
 #define EXTRA_ANY_Y(x, y) (ANY_Y(x, y) && !LEAN)
 #define WIDENED(x, y) (ONE_TYPE(x, y) && (x) == FLOAT16 && WIDENS_FLOAT16_ONCE)
+#define OR_TO_FLOAT32(x, y) (ONE_TYPE(x, y) || ((x) == FLOAT64 && (y) == FLOAT32))
 #define TWO_TYPES(x, y) ((x) != (y))
 #define REALS(x, y) ((x) == REAL && (y) == REAL)
 #define EXTRA_REALS(x, y) (REALS(x, y) && !LEAN)
@@ -52,12 +53,30 @@
     V(sum_columns,   centred,      IN_COLUMNS | MOMENTS | CENTRED,                     ONE_TYPE)       \
     V(sum_columns,   magnitudes,   IN_COLUMNS | TAKES_SUM | ABSOLUTE,                  EXTRA_ONE_TYPE) \
     V(sum_columns,   absmax,       IN_COLUMNS | TAKES_ABSMAX,                          EXTRA_ONE_TYPE) \
-    V(apply_columns, bare,         APPLIES_IN_COLUMNS,                                 ONE_TYPE)       \
-    V(apply_columns, centred,      APPLIES_IN_COLUMNS | CENTRED,                       ONE_TYPE)       \
+    V(apply_columns, bare,         APPLIES_IN_COLUMNS,                                 OR_TO_FLOAT32)  \
+    V(apply_columns, centred,      APPLIES_IN_COLUMNS | CENTRED,                       OR_TO_FLOAT32)  \
     V(apply_columns, by_lane,      APPLIES_IN_COLUMNS | CENTRED | AFFINE,              ONE_TYPE)       \
     V(apply_columns, by_line,      APPLIES_IN_COLUMNS | UNIFORM | CENTRED | AFFINE,    ONE_TYPE)       \
     V(apply_columns, far_by_lane,  APPLIES_IN_COLUMNS | SPLIT_MEAN | AFFINE,           EXTRA_ONE_TYPE) \
-    V(apply_columns, far_by_line,  APPLIES_IN_COLUMNS | UNIFORM | SPLIT_MEAN | AFFINE, ONE_TYPE)       \
+    V(apply_columns, far_by_line,  APPLIES_IN_COLUMNS | UNIFORM | SPLIT_MEAN | AFFINE, OR_TO_FLOAT32)  \
+    V(sum_rows,      masked,       MASKED_FIRST,                                       REALS)          \
+    V(sum_rows,      masked_2,     MASKED_AGAIN,                                       REALS)          \
+    V(sum_rows,      by_bytes,     BY_BYTES | MASKED_FIRST,                            EXTRA_REALS)    \
+    V(sum_rows,      by_bytes_2,   BY_BYTES | MASKED_AGAIN,                            EXTRA_REALS)    \
+    V(sum_rows,      by_nan,       BY_NAN | MASKED_FIRST,                              EXTRA_REALS)    \
+    V(sum_rows,      by_nan_2,     BY_NAN | MASKED_AGAIN,                              EXTRA_REALS)    \
+    V(sum_columns,   masked,       IN_COLUMNS | MASKED_FIRST,                          REALS)          \
+    V(sum_columns,   masked_2,     IN_COLUMNS | MASKED_AGAIN,                          REALS)          \
+    V(sum_columns,   by_bytes,     IN_COLUMNS | BY_BYTES | MASKED_FIRST,               EXTRA_REALS)    \
+    V(sum_columns,   by_bytes_2,   IN_COLUMNS | BY_BYTES | MASKED_AGAIN,               EXTRA_REALS)    \
+    V(sum_columns,   by_nan,       IN_COLUMNS | BY_NAN | MASKED_FIRST,                 EXTRA_REALS)    \
+    V(sum_columns,   by_nan_2,     IN_COLUMNS | BY_NAN | MASKED_AGAIN,                 EXTRA_REALS)    \
+    V(apply_rows,    masked,       APPLIES | MASKED | CENTRED,                         REALS)          \
+    V(apply_rows,    by_bytes,     APPLIES | MASKED | BY_BYTES | CENTRED,              EXTRA_REALS)    \
+    V(apply_rows,    far_masked,   APPLIES | MASKED | SPLIT_MEAN,                      REALS)          \
+    V(apply_columns, masked,       APPLIES_IN_COLUMNS | MASKED | CENTRED,              REALS)          \
+    V(apply_columns, by_bytes,     APPLIES_IN_COLUMNS | MASKED | BY_BYTES | CENTRED,   EXTRA_REALS)    \
+    V(apply_columns, far_masked,   APPLIES_IN_COLUMNS | MASKED | SPLIT_MEAN,           REALS)          \
     V(map_elements,  convert,      ELEMENTWISE,                                        TWO_TYPES)      \
     V(map_elements,  add,          ELEMENTWISE | ADDS | SAME_TYPE,                     ONE_TYPE)       \
     V(map_elements,  gate,         ELEMENTWISE | GATED | SAME_TYPE,                    REALS)          \
@@ -66,14 +85,25 @@
     V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,            REALS)          \
     V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,       REALS)
 
+#ifdef REAL_IS_DOUBLE
+#define PAIRS(P, ...) P(REAL, REAL, __VA_ARGS__) P(REAL, FLOAT32, __VA_ARGS__) P(FLOAT32, REAL, __VA_ARGS__)
+#else
 #define PAIRS(P, ...)                                                                       \
     P(REAL, REAL, __VA_ARGS__)    P(FLOAT16, FLOAT16, __VA_ARGS__) P(BFLOAT16, BFLOAT16, __VA_ARGS__) \
     P(REAL, FLOAT16, __VA_ARGS__) P(FLOAT16, REAL, __VA_ARGS__)    P(REAL, INT8, __VA_ARGS__)         \
     P(REAL, BFLOAT16, __VA_ARGS__) P(BFLOAT16, REAL, __VA_ARGS__)  P(REAL, UINT8, __VA_ARGS__)
+#endif
 // clang-format on
 
 #define IS_WANTED(x, y, flags, types) \
     (IS_SPECIALISED(x) && IS_SPECIALISED(y) && types(x, y) && WANTS(flags, x, y))
+
+/* A mask takes as many registers as x does. */
+INLINE size_t steps_together(unsigned flags) {
+    return flags & (BY_BYTES | BY_NAN) ? smaller(ROWS_TOGETHER, 2)
+           : flags & MASKED            ? 1
+                                       : ROWS_TOGETHER;
+}
 
 /* A function to each, since a compiler's time grows faster than a function's size. Its name is the
  * microkernel's, the variant's and the two types', as in apply_rows_layer_REAL_FLOAT16. */
@@ -81,7 +111,7 @@
     NOINLINE void microkernel##_##name##_##x##_##y(const struct tile *tile,        \
                                                    struct statistics statistics) { \
         if (IS_WANTED(x, y, flags, types))                                         \
-            microkernel(flags, x, y, ROWS_TOGETHER, tile, statistics);             \
+            microkernel(flags, x, y, steps_together(flags), tile, statistics);     \
     }
 #define DEFINE_VARIANT(...) PAIRS(DEFINE_FOR_PAIR, __VA_ARGS__)
 VARIANTS(DEFINE_VARIANT)
@@ -128,6 +158,17 @@ variant *find_extension_variant(unsigned flags, enum dtype x_type, enum dtype y_
 #define find_extension_variant find_variant
 #endif
 
+NOINLINE void run_without_variant(unsigned flags, enum dtype x_type, enum dtype y_type,
+                                  const struct tile *tile, struct statistics statistics) {
+    flags &= ~(BY_BYTES | BY_NAN);
+    variant *for_any_mask = flags & MASKED ? find_variant(flags, x_type, y_type) : NULL;
+    if (for_any_mask) return for_any_mask(tile, statistics);
+    (flags & ELEMENTWISE  ? general_map_elements
+     : flags & IN_COLUMNS ? (flags & APPLIES ? general_apply_columns : general_sum_columns)
+     : flags & APPLIES    ? general_apply_rows
+                          : general_sum_rows)(flags, x_type, y_type, tile, statistics);
+}
+
 INLINE void dispatch(unsigned flags, enum dtype x_type, enum dtype y_type, const struct tile *tile,
                      struct statistics statistics) {
     enum dtype narrower = x_type == REAL ? y_type : x_type;
@@ -135,10 +176,7 @@ INLINE void dispatch(unsigned flags, enum dtype x_type, enum dtype y_type, const
     if (narrower != REAL && HAS_EXTENSION(narrower))
         found = find_extension_variant(flags, x_type, y_type);
     if (found || (found = find_variant(flags, x_type, y_type))) return found(tile, statistics);
-    (flags & ELEMENTWISE  ? general_map_elements
-     : flags & IN_COLUMNS ? (flags & APPLIES ? general_apply_columns : general_sum_columns)
-     : flags & APPLIES    ? general_apply_rows
-                          : general_sum_rows)(flags, x_type, y_type, tile, statistics);
+    run_without_variant(flags, x_type, y_type, tile, statistics);
 }
 
 INLINE void run_sums(unsigned flags, const struct tile *tile, struct statistics statistics) {
@@ -157,6 +195,7 @@ NOINLINE void run_add(const struct tile *tile) {
 
 /* From x to y. */
 INLINE void run_elementwise(unsigned flags, const struct tile *tile) {
+    if (is_integer(tile->x.type)) return convert_integers(tile);
     if (REAL == FLOAT32 && tile->x.type == FLOAT64) return narrow_elements(tile);
     dispatch(flags, tile->x.type, tile->y.type, tile, (struct statistics){0});
 }

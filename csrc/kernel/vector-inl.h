@@ -43,7 +43,7 @@ typedef vec step[STEP_VECTORS];
 #endif
 
 /* The types that get microkernels of their own. The others share one that tests the type. */
-#define IS_SPECIALISED(type) ((type) == REAL || (REAL == FLOAT32 && CONVERTS(type)))
+#define IS_SPECIALISED(type) CONVERTS(type)
 
 NOINLINE void read_elements(enum dtype type, const char *from, real *to, size_t count) {
     if (type == BFLOAT16) /* so cheap that testing the type would be most of the work */

@@ -79,7 +79,7 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
 
     /* x may be staged in y, unless y may be another input. */
     bool alone = !(plan->present & (BIT(RESIDUAL) | BIT(GATE)));
-    if (alone && (int)read_as(plan->types[X]) == unswapped(plan->types[Y]))
+    if (alone && (int)staged_type(plan, X) == unswapped(plan->types[Y]))
         return lies_in_columns(plan, Y);
     EACH_ROLE(role, plan->present & VALUES)
         if (!(role == Y && alone ? lies_in_columns(plan, Y) : is_ready_in_columns(plan, role)))

@@ -16,14 +16,26 @@ static bool may_have_type(enum role role, int given) {
     int type = unswapped(given);
     if (type < 0 || type > ARMNORM_BOOL) return false;
     if (BIT(role) & STATISTICS) return type == ARMNORM_FLOAT32 || type == ARMNORM_FLOAT64;
+    if (role == WHERE) return !is_float(type);
     if (role == Y && (type == ARMNORM_INT8 || type == ARMNORM_UINT8)) return true;
     return is_float(type) || !(BIT(role) & OUTPUTS);
 }
 
-static unsigned statistics_of(int operation) {
-    return operation == ARMNORM_LAYER_NORM ? STATISTICS
-           : operation == ARMNORM_RMS_NORM ? BIT(INV_STD)
-                                           : BIT(SPREAD);
+/* The arrays that an operation may have. */
+static unsigned arrays_of(int operation) {
+    if (operation == ARMNORM_STANDARDIZE)
+        return BIT(X) | BIT(Y) | BIT(WHERE) | BIT(MEAN) | BIT(SPREAD);
+    return VALUES | PARAMETERS |
+           (operation == ARMNORM_LAYER_NORM ? STATISTICS
+            : operation == ARMNORM_RMS_NORM ? BIT(INV_STD)
+                                            : BIT(SPREAD));
+}
+
+static bool has_valid_options(const struct armnorm_job *job) {
+    if (job->operation == ARMNORM_STANDARDIZE)
+        return !job->activation && job->ddof >= 0 && job->ddof < INFINITY;
+    return job->operation >= 0 && job->operation <= ARMNORM_MAX_NORM && !job->omit_nan &&
+           job->ddof == 0 && job->activation >= 0 && job->activation <= ARMNORM_GELU_TANH;
 }
 
 /* A statistic does not change along a row, so its strides there mean nothing. */
@@ -36,14 +48,13 @@ static bool is_broadcast(const struct armnorm_job *job, enum role role) {
 }
 
 enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned present) {
-    if (job->operation < 0 || job->operation > ARMNORM_MAX_NORM || job->activation < 0 ||
-        job->activation > ARMNORM_GELU_TANH || job->flags & ~(unsigned)ARMNORM_NO_OVERLAP ||
+    if (!has_valid_options(job) || job->flags & ~(unsigned)ARMNORM_NO_OVERLAP ||
         !isfinite(job->weight_offset))
         return ARMNORM_BAD_OPERATION;
     if (!has_valid_shape(job)) return ARMNORM_BAD_SHAPE;
     EACH_ROLE(role, present)
         if (!may_have_type(role, array_of(job, role)->type)) return ARMNORM_BAD_TYPE;
-    if (present & STATISTICS & ~statistics_of(job->operation)) return ARMNORM_BAD_ARRAYS;
+    if (present & ~arrays_of(job->operation)) return ARMNORM_BAD_ARRAYS;
     if (job->gate.data && (job->residual.data || job->activation)) return ARMNORM_BAD_ARRAYS;
     for (size_t a = 0; a < job->rank; a++)
         if (!job->shape[a]) return ARMNORM_OK; /* an empty array may well be NULL */
@@ -62,16 +73,18 @@ const char *armnorm_status_message(enum armnorm_status status) {
     case ARMNORM_BAD_SIZE:
         return "the job is NULL, its size is not set, or it needs a later release of armnorm";
     case ARMNORM_BAD_OPERATION:
-        return "the operation, the activation or a flag is unknown, or weight_offset is not finite";
+        return "the operation, an activation or a flag is unknown or does not go with the others, "
+               "weight_offset is not finite in the compute type, or ddof is negative or not finite";
     case ARMNORM_BAD_SHAPE:
         return "the shape is missing or too large, or `axes` names an axis that it lacks";
     case ARMNORM_BAD_EPS: return "eps must be finite and not negative";
     case ARMNORM_BAD_TYPE:
-        return "an array's type is unknown, or not one that this output can have";
+        return "an array's type is unknown, or not one that an array in its role can have";
     case ARMNORM_BAD_ARRAYS:
         return "x or y is missing, a residual lacks its total or an offset its weight, a gate "
-               "has a residual or an activation beside it, or the "
-               "operation does not have a statistic that was asked for";
+               "has a residual or an activation beside it, or the operation has no use for an "
+               "array "
+               "that was given";
     case ARMNORM_OVERLAP: return "an output overlaps itself, or another array other than in place";
     case ARMNORM_NO_MEMORY: return "there is no memory for scratch space";
     }

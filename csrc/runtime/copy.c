@@ -13,7 +13,8 @@ static void convert_inner(const struct copy *copy, char *to, const char *from, s
     ptrdiff_t to_size = (ptrdiff_t)type_size(to_type), from_size = (ptrdiff_t)type_size(from_type);
     bool swap_to = to_type != copy->to_type, swap_from = from_type != copy->from_type;
     bool gathers = swap_from || inner.from != from_size, scatters = swap_to || inner.to != to_size;
-    size_t chunk = gathers || scatters || !is_float(from_type) ? CHUNK : inner.size;
+    bool via_double = !is_float(from_type) && read_as(from_type) == FLOAT64 && to_type != FLOAT64;
+    size_t chunk = gathers || scatters || via_double ? CHUNK : inner.size;
     double gathered[CHUNK], converted[CHUNK];
     const struct span once = {.size = 1};
     for (size_t done = 0; done < inner.size; done += chunk) {
@@ -31,8 +32,7 @@ static void convert_inner(const struct copy *copy, char *to, const char *from, s
     }
 }
 
-/* Sorts the spans by `to`, fastest first, merges those that are one, and pads them to two. */
-static void simplify(struct copy *copy) {
+void armnorm_simplify(struct copy *copy) {
     struct span *spans = copy->spans;
     size_t count = 0, merged = 0;
     for (size_t i = 0; i < copy->rank; i++) {
@@ -61,17 +61,6 @@ static void exchange(struct span *a, struct span *b) {
     *b = first;
 }
 
-/* Finds the start of plane or line number `index`, which counts over the spans from `first` on. */
-static bool locate(const struct copy *copy, size_t first, size_t index, struct span *offsets) {
-    *offsets = (struct span){0};
-    for (const struct span *span = copy->spans + first; span < copy->spans + copy->rank; span++) {
-        offsets->to += (ptrdiff_t)(index % span->size) * span->to;
-        offsets->from += (ptrdiff_t)(index % span->size) * span->from;
-        index /= span->size;
-    }
-    return index == 0;
-}
-
 /* Whether a plane can be transposed in 4x4 blocks. */
 static bool has_squares(const struct copy *copy, struct span outer, struct span inner) {
     ptrdiff_t size = (ptrdiff_t)type_size(copy->to_type);
@@ -92,7 +81,7 @@ static void copy_block(const struct copy *copy, char *to, const char *from, stru
 }
 
 void armnorm_copy(struct copy *copy) {
-    simplify(copy);
+    armnorm_simplify(copy);
     struct span *inner = &copy->spans[0], *outer = &copy->spans[1], at;
     for (struct span *other = outer + 1; other < copy->spans + copy->rank; other++)
         if (stride_key(other->from) < stride_key(outer->from)) exchange(other, outer);
@@ -129,7 +118,7 @@ static bool is_within_float(const char *values, size_t count) {
 
 /* A value whose high word is 0 is too small to matter to any result. */
 bool armnorm_exceeds_float(struct copy *copy) {
-    simplify(copy);
+    armnorm_simplify(copy);
     struct span inner = copy->spans[0], at;
     bool swap = copy->from_type != FLOAT64, adjacent = !swap && inner.from == sizeof(double);
     for (size_t index = 0; locate(copy, 1, index, &at); index++) {

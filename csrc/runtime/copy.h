@@ -10,8 +10,10 @@ static inline int unswapped(int type) { return type & ~ARMNORM_SWAPPED; }
 static inline bool is_float(int type) { return unswapped(type) <= ARMNORM_FLOAT64; }
 static inline size_t type_size(int type) { return element_size(unswapped(type)); }
 
-/* The type in which a kernel is given an input's values. */
-static inline enum dtype read_as(int type) { return is_float(type) ? unswapped(type) : FLOAT64; }
+/* The float type that an input's values count as. Integers of up to 16 bits are exact in float. */
+static inline enum dtype read_as(int type) {
+    return is_float(type) ? unswapped(type) : type_size(type) <= 2 ? FLOAT32 : FLOAT64;
+}
 
 /* A sort key: |stride| - 1, so that a broadcast axis's 0 wraps around and counts as slowest. */
 static inline size_t stride_key(ptrdiff_t stride) {
@@ -37,6 +39,21 @@ void armnorm_copy(struct copy *copy);
 
 /* Whether any of `from`'s values, which are doubles, is finite but outside float's normal range. */
 bool armnorm_exceeds_float(struct copy *copy);
+
+/* Sorts the spans by `to`, fastest first, merges those that are one, and pads them to two. */
+void armnorm_simplify(struct copy *copy);
+
+/* Finds the start of plane or line number `index`, which counts over the spans from `first` on. */
+static inline bool locate(const struct copy *copy, size_t first, size_t index,
+                          struct span *offsets) {
+    *offsets = (struct span){0};
+    for (const struct span *span = copy->spans + first; span < copy->spans + copy->rank; span++) {
+        offsets->to += (ptrdiff_t)(index % span->size) * span->to;
+        offsets->from += (ptrdiff_t)(index % span->size) * span->from;
+        index /= span->size;
+    }
+    return index == 0;
+}
 
 /* ---- Its parts. move.c moves a plane of elements whose type stays as it is. A plane has two
  * axes, and a line is a run along the inner one. ---- */
@@ -73,7 +90,9 @@ void armnorm_transpose(size_t size, char *to, const char *from, struct span oute
 /* ---- convert.c takes adjacent elements in the machine's byte order to float or double, or from
  * float to a 16-bit type. ---- */
 
-enum { CHUNK = 256 }; /* elements: what a small buffer holds, and the most integers at a time */
+enum {
+    CHUNK = 256
+}; /* elements: what a small buffer holds, and the most wide integers at a time */
 
 void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count);
 

@@ -1,4 +1,5 @@
 /* The general entry point. */
+#include <float.h>
 #include <math.h>
 
 #include "runtime/plan.h"
@@ -18,6 +19,15 @@ static void choose_compute_type(struct plan *plan) {
         if (unswapped(plan->types[role]) == FLOAT64) plan->narrowed |= BIT(role);
 }
 
+/* Without a mask, a ddof or its std, standardize is layer norm, and takes all its fast paths. */
+static void plan_standardize(const struct armnorm_job *job, struct plan *plan) {
+    plan->tile.operation = LAYER_NORM;
+    plan->tile.masked = job->where.data || job->omit_nan;
+    plan->standardizes = plan->tile.masked || job->ddof != 0 || job->spread.data;
+    plan->standardize =
+        (struct standardize){.ddof = job->ddof, .fill = job->fill, .omits_nan = job->omit_nan != 0};
+}
+
 enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan *plan) {
     plan->present = 0;
     for (enum role role = X; role < ROLES; role++) {
@@ -27,9 +37,12 @@ enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan
     enum armnorm_status status = armnorm_check_job(job, plan->present);
     if (status != ARMNORM_OK) return status;
     plan->tile = (struct tile){.operation = job->operation, .activation = job->activation};
+    plan->standardizes = false;
+    if (job->operation == ARMNORM_STANDARDIZE) plan_standardize(job, plan);
     plan->weight_offset = job->weight_offset;
     plan->gates_first = plan->present & BIT(GATE) && !job->norm_before_gate;
     choose_compute_type(plan);
+    if (!plan->in_double && fabs(job->weight_offset) > FLT_MAX) return ARMNORM_BAD_OPERATION;
     armnorm_arrange_axes(job, plan);
     if (is_empty(plan)) return ARMNORM_OK;
 

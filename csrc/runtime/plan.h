@@ -34,6 +34,8 @@ struct place {
  * space before the kernel runs, or out of it afterwards. */
 struct plan {
     double weight_offset;
+    bool standardizes; /* and layer norm would not do */
+    struct standardize standardize;
     unsigned present, staged, in_y; /* sets of roles; those `in_y` are staged in y's memory */
     int types[ROLES];
 
@@ -90,6 +92,11 @@ enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned pr
 void armnorm_arrange_axes(const struct armnorm_job *job, struct plan *plan);
 void armnorm_plan_staging(struct plan *plan);
 void armnorm_measure_extents(struct plan *plan);
+
+/* A scattered mask of some rows: its description, and the `gather` of struct standardize. */
+void armnorm_describe_mask(const struct plan *plan, const char *where, size_t rows,
+                           struct copy *copy);
+void armnorm_gather_mask(const void *described, size_t first, size_t count, char *to);
 
 /* What one thread keeps from tile to tile. */
 struct worker {
@@ -161,11 +168,18 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
            is_run(plan, role, plan->rows_axis + 1, plan->group_axis, step);
 }
 
+/* The float type in which a kernel is given an input that must be staged. */
+static inline enum dtype staged_type(const struct plan *plan, enum role role) {
+    return plan->in_double && !is_float(plan->types[role]) ? FLOAT64 : read_as(plan->types[role]);
+}
+
 /* Whether a kernel can take an array's type, byte order and values as they are. */
 static inline bool is_native(const struct plan *plan, enum role role) {
     int type = plan->types[role];
     if (role == WEIGHT && plan->weight_offset != 0) return false;
-    return type == (role == Y ? unswapped(type) : (int)read_as(type));
+    bool may_be_integer =
+        role == Y || (role == X && !(plan->present & BIT(RESIDUAL)) && !plan->gates_first);
+    return type == (may_be_integer ? unswapped(type) : (int)read_as(type));
 }
 
 static inline bool is_ready_in_columns(const struct plan *plan, enum role role) {

@@ -9,7 +9,7 @@ enum {
 /* Where each tile chooses its compute type, this is the wider one. */
 static enum dtype kernel_type(const struct plan *plan, enum role role) {
     if (BIT(role) & VALUES)
-        return role == Y ? (enum dtype)unswapped(plan->types[Y]) : read_as(plan->types[role]);
+        return role == Y ? (enum dtype)unswapped(plan->types[Y]) : staged_type(plan, role);
     return plan->in_double || plan->narrowed ? FLOAT64 : FLOAT32;
 }
 
@@ -117,6 +117,34 @@ static void plan_columns(struct plan *plan) {
     }
 }
 
+/* ---- The mask, which is never staged ---- */
+
+/* The kernels load a mask of 1, 4 or 8 bytes that lies as x does, or that repeats one value along a
+ * row or line. Short rows take only bytes. A narrow strip's mask must have no gaps, or it would
+ * keep the lines from being folded, and so change the bits. */
+static void plan_mask(struct plan *plan) {
+    struct tile *tile = &plan->tile;
+    size_t first = plan->rows_axis + 1, size = type_size(plan->types[WHERE]);
+    ptrdiff_t stride = row_stride(plan, WHERE);
+    bool packed, repeats;
+    if (plan->in_columns) {
+        size_t lanes = plan->rows * tile->group;
+        stride = plan->axes[plan->group_axis - 1].strides[WHERE];
+        packed = lies_in_columns(plan, WHERE) &&
+                 (lanes >= NARROW_STRIP || stride == (ptrdiff_t)(lanes * size));
+        repeats = !varies_by_lane(plan, BIT(WHERE)) && lanes >= NARROW_STRIP &&
+                  is_run(plan, WHERE, first, plan->group_axis, stride);
+    } else {
+        packed = is_packed(plan, WHERE, first, plan->rank, false) &&
+                 (size == 1 || plan->length > SHORT_ROW);
+        repeats = !varies(plan, BIT(WHERE), first, plan->rank) && plan->length > SHORT_ROW;
+    }
+    tile->scattered = size == 2 || !(packed || repeats);
+    enum dtype type = size == 1 || tile->scattered ? BOOL : unswapped(plan->types[WHERE]);
+    tile->where = (struct array){NULL, repeats && !tile->scattered ? REPEATED : type, stride};
+    plan->standardize.mask_size = size;
+}
+
 static void reserve(struct plan *plan, enum role role, enum dtype type) {
     struct place *place = &plan->places[role];
     uint64_t count = place->pitch ? (uint64_t)plan->tile_rows * place->pitch
@@ -132,6 +160,8 @@ void armnorm_plan_staging(struct plan *plan) {
     tile->beyond_cache = count_over(plan, 0, plan->rank) >= CACHE_BYTES / type_size(plan->types[Y]);
     EACH_ROLE(role, plan->present) tile->arrays[role].type = kernel_type(plan, role);
     (plan->in_columns ? plan_columns : plan_rows)(plan);
+    if (!(plan->staged & BIT(X))) tile->x.type = plan->types[X];
+    if (plan->present & BIT(WHERE)) plan_mask(plan);
     plan->tile_rows = smaller(plan->tile_rows, plan->rows);
     EACH_ROLE(role, plan->present & STATISTICS) {
         require_packed(plan, role, plan->rank, plan->rank, true);

@@ -54,10 +54,29 @@ static bool needs_double(const struct plan *plan, char *const data[ROLES], size_
     return false;
 }
 
+/* Not inlined, so that other calls do without its stack. */
+NOINLINE void run_standardize(const struct worker *worker, struct tile *tile,
+                              const struct kernels *kernels) {
+    const struct plan *plan = worker->plan;
+    struct standardize options = plan->standardize;
+    struct copy mask;
+    tile->standardize = &options;
+    if (tile->scattered) {
+        armnorm_describe_mask(plan, tile->where.data, tile->rows, &mask);
+        options.gather = armnorm_gather_mask, options.context = &mask;
+        tile->where.data = (char *)SCATTERED_MASK;
+        tile->where.stride =
+            (ptrdiff_t)(plan->in_columns ? tile->rows * tile->group : tile->length);
+    }
+    if (plan->in_columns) return kernels->columns(tile, worker->scratch + plan->scratch_size);
+    kernels->rows(tile);
+}
+
 static void run_kernel(const struct worker *worker, struct tile *tile, enum dtype compute_type) {
     const struct plan *plan = worker->plan;
     const struct kernels *kernels =
         compute_type == FLOAT64 ? worker->backend->float64 : worker->backend->float32;
+    if (plan->standardizes) return run_standardize(worker, tile, kernels);
     if (plan->in_columns) return kernels->columns(tile, worker->scratch + plan->scratch_size);
     if (plan->adds_in_double && compute_type != FLOAT64) {
         worker->backend->float64->add(tile);

@@ -44,5 +44,12 @@ int main(void) {
     TRY(6, .weight = float16(by_sample), .bias = float16(scalar));
     TRY(4, .weight = float16(fortran), .weight_offset = 1);
     TRY(4, .gate = float16(NULL));
+    for (uint64_t axes = 1; axes <= 7; axes++) {
+        if (axes == 5) continue;
+        struct armnorm_array integers = {&somewhere, ARMNORM_INT32, NULL};
+        TRY(axes, .x = integers, .y = {&somewhere, ARMNORM_FLOAT32, NULL});
+        TRY(axes, .operation = ARMNORM_STANDARDIZE, .x = integers,
+            .where = {&somewhere, ARMNORM_INT16, by_sample});
+    }
     puts("passed");
 }

@@ -37,7 +37,13 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_SIZE, job.size = 0);
     REFUSED(ARMNORM_BAD_SIZE, job.size = SIZE_MAX);
     REFUSED(ARMNORM_BAD_OPERATION, job.operation = -1);
-    REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_MAX_NORM + 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_STANDARDIZE + 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.omit_nan = 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.ddof = 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_STANDARDIZE, job.ddof = -1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_STANDARDIZE, job.ddof = NAN);
+    REFUSED(ARMNORM_BAD_OPERATION, job.operation = ARMNORM_STANDARDIZE, job.activation = 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.weight.data = x, job.weight_offset = -1e39);
     REFUSED(ARMNORM_BAD_OPERATION, job.flags = 2);
     REFUSED(ARMNORM_BAD_OPERATION, job.activation = -1);
     REFUSED(ARMNORM_BAD_OPERATION, job.activation = ARMNORM_GELU_TANH + 1);
@@ -53,6 +59,9 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_TYPE, job.x.type = ARMNORM_BOOL + 1);
     REFUSED(ARMNORM_BAD_TYPE, job.y.type = ARMNORM_INT32);
     REFUSED(ARMNORM_BAD_TYPE, job.mean.data = y + 4, job.mean.type = ARMNORM_FLOAT16);
+    REFUSED(ARMNORM_BAD_TYPE, job.operation = ARMNORM_STANDARDIZE, job.where.data = x);
+    REFUSED(ARMNORM_BAD_ARRAYS, job.where.data = x, job.where.type = ARMNORM_BOOL);
+    REFUSED(ARMNORM_BAD_ARRAYS, job.operation = ARMNORM_STANDARDIZE, job.weight.data = x);
     REFUSED(ARMNORM_BAD_ARRAYS, job.x.data = NULL);
     REFUSED(ARMNORM_BAD_ARRAYS, job.y.data = NULL);
     REFUSED(ARMNORM_BAD_ARRAYS, job.residual.data = x);
@@ -65,6 +74,8 @@ static void refusals(void) {
     REFUSED(ARMNORM_OVERLAP, job.y.data = x, job.y.strides = (ptrdiff_t[]){4, 8});
     REFUSED(ARMNORM_OVERLAP, job.y.strides = (ptrdiff_t[]){0, 4});
     REFUSED(ARMNORM_OVERLAP, job.weight.data = y);
+    REFUSED(ARMNORM_OVERLAP, job.operation = ARMNORM_STANDARDIZE, job.where.data = y,
+            job.where.type = ARMNORM_INT32);
     REFUSED(ARMNORM_OVERLAP, job.mean.data = job.inv_std.data = y + 4);
     for (int a = -1; a <= ARMNORM_NO_MEMORY; a++)
         for (int b = -1; b < a; b++)
@@ -89,6 +100,10 @@ static void odd_jobs(void) {
     job = good_job();
     job.shape = (size_t[]){2, 0}, job.x.data = job.y.data = NULL, job.mean.data = y;
     REQUIRE(!armnorm_run(&job) && isnan(y[0]) && isnan(y[1]) && y[2] == 0);
+
+    job = good_job();
+    job.y.type = ARMNORM_FLOAT64, job.weight.data = x + 4, job.weight_offset = 1e39;
+    REQUIRE(!armnorm_run(&job) && !memcmp(y, (double[]){-1e39, 1e39}, 2 * sizeof(double)));
 
     job = good_job();
     job.rank = job.axes = 0, job.shape = NULL, job.operation = ARMNORM_L1_NORM;

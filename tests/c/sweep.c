@@ -12,14 +12,16 @@
 #define REAL_IS_DOUBLE
 #include "kernel/real-inl.h" /* test_accuracy.py checks its conversions, value by value */
 
-enum { RANK = 4, JOBS = 2500, MOST = 2 * LONG_ROW };
+enum { RANK = 4, JOBS = 3000, MOST = 2 * LONG_ROW };
 
 static struct buffer buffers[ROLES];
 static struct armnorm_job job;
 static size_t shape[RANK], elements, number, usual_order[RANK];
 static ptrdiff_t strides[ROLES][RANK];
-static double values[MOST],
-    gates[MOST]; /* in C order: what is normalised, and what y is then multiplied by */
+
+/* In C order: what is normalised, what y is then multiplied by, and which elements count. */
+static double values[MOST], gates[MOST];
+static bool counts[MOST];
 
 static void require(bool condition, const char *what) {
     if (condition) return;
@@ -75,6 +77,7 @@ static void shuffle(size_t order[RANK]) {
 }
 
 static int any_type(enum role role) {
+    if (role == WHERE) return one_in(2) ? ARMNORM_BOOL : ARMNORM_INT8 + (int)below(8);
     int type = one_in(2)                ? ARMNORM_FLOAT32
                : BIT(role) & STATISTICS ? ARMNORM_FLOAT64
                : BIT(role) & OUTPUTS    ? (int)below(role == Y ? ARMNORM_UINT8 + 1 : ARMNORM_INT8)
@@ -123,6 +126,16 @@ static void draw_shape(void) {
     if (one_in(2)) shuffle(usual_order);
 }
 
+static void draw_standardize(void) {
+    job.operation = ARMNORM_STANDARDIZE, job.ddof = (double)below(4) / 2, job.fill = 7;
+    if (!one_in(4)) lay_out(WHERE, one_in(2) ? 15 : below(16));
+    job.omit_nan = one_in(3);
+    for (size_t i = 0; job.omit_nan && is_float(job.x.type) && i < elements / 8; i++)
+        set(X, below(elements), NAN);
+    EACH_ROLE(role, BIT(MEAN) | BIT(SPREAD))
+        if (one_in(2)) lay_out(role, ~job.axes);
+}
+
 static void draw_job(void) {
     job = (struct armnorm_job){sizeof job, (int)below(5), 0, RANK, shape, .eps = 0x1p-10};
     if (one_in(2)) job.operation = ARMNORM_LAYER_NORM;
@@ -131,6 +144,7 @@ static void draw_job(void) {
     lay_out(X, broadcast ? below(16) : 15);
     lay_out(Y, 15);
     if (!broadcast && is_float(job.x.type) && one_in(6)) put_in_place(Y, X);
+    if (one_in(4)) return draw_standardize();
     if (one_in(6)) {
         lay_out(RESIDUAL, one_in(4) ? below(16) : 15);
         lay_out(TOTAL, 15);
@@ -161,6 +175,8 @@ static void require_near(enum role role, size_t index, double right, double size
                          const char *what) {
     int type = unswapped(array(role)->type);
     double allowed = !is_float(type) ? 0.501 : size * (type_size(type) == 2 ? 1e-2 : 1e-5);
+    if (isnan(right))
+        return require(is_float(type) ? isnan(get(role, index)) : !get(role, index), what);
     if (type == ARMNORM_INT8) right = fmax(fmin(right, 127), -128);
     if (type == ARMNORM_UINT8) right = fmax(fmin(right, 255), 0);
     require(fabs(get(role, index) - right) <= allowed, what);
@@ -170,34 +186,40 @@ static void check_results(void) {
     static struct {
         double count, mean, squares, magnitudes, largest;
     } rows[MOST];
+    bool standardizes = job.operation == ARMNORM_STANDARDIZE;
     memset(rows, 0, elements * sizeof *rows);
     for (size_t i = 0; i < elements; i++) {
         if (job.total.data) {
             require_near(TOTAL, i, values[i], 1 + fabs(values[i]), "wrong total");
             values[i] = get(TOTAL, i);
         }
+        if (!counts[i]) continue;
         rows[row_of(i)].count++;
-        rows[row_of(i)].mean += job.operation == ARMNORM_LAYER_NORM ? values[i] : 0;
+        rows[row_of(i)].mean += job.operation == ARMNORM_LAYER_NORM || standardizes ? values[i] : 0;
     }
     for (size_t i = 0; i < elements; i++) {
         __auto_type row = &rows[row_of(i)];
-        double d = values[i] -= row->mean / row->count;
+        double d = values[i] = counts[i] ? values[i] - row->mean / row->count : 0;
         row->squares += d * d;
         row->magnitudes += fabs(d);
         row->largest = fmax(row->largest, fabs(d));
     }
     for (size_t i = 0; i < elements; i++) {
         __auto_type row = &rows[row_of(i)];
-        double std = sqrt(row->squares / row->count + job.eps), mean = row->mean / row->count;
-        double spreads[] = {std, std, sqrt(row->squares), row->magnitudes, row->largest};
-        double spread = spreads[job.operation], z = values[i] / fmax(spread, job.eps);
+        double variance = row->count > job.ddof ? row->squares / (row->count - job.ddof) : NAN;
+        double std = sqrt(variance + job.eps), mean = row->mean / row->count;
+        double spreads[] = {std,          std,           sqrt(row->squares), row->magnitudes,
+                            row->largest, sqrt(variance)};
+        double spread = spreads[job.operation];
+        double z = values[i] / (standardizes ? std : fmax(spread, job.eps));
         double weight = job.weight.data ? get(WEIGHT, i) + job.weight_offset : 1;
         double bias = job.bias.data ? get(BIAS, i) : 0;
         double y = fmax(z * weight + bias, job.activation ? 0 : -INFINITY) * gates[i];
+        if (standardizes) y = counts[i] ? z : (z = job.fill);
         double size = ((1 + fabs(z)) * (1 + fabs(weight)) + fabs(bias)) * (1 + fabs(gates[i]));
         require_near(Y, i, y, size, "wrong y");
-        if (job.mean.data) require_near(MEAN, i, mean, fabs(mean) + std, "wrong mean");
-        if (job.spread.data) require_near(SPREAD, i, spread, spread, "wrong norm");
+        if (job.mean.data) require_near(MEAN, i, mean, fabs(mean) + fmax(std, 1), "wrong mean");
+        if (job.spread.data) require_near(SPREAD, i, spread, spread + 1e-9, "wrong spread");
         if (job.inv_std.data) require_near(INV_STD, i, 1 / std, 1 / std, "wrong inv_std");
     }
 }
@@ -218,6 +240,7 @@ static void try_job(void) {
     for (size_t i = 0; i < elements; i++) {
         values[i] = get(X, i) + (job.residual.data ? get(RESIDUAL, i) : 0);
         gates[i] = job.gate.data ? get(GATE, i) / (1 + exp(-get(GATE, i))) : 1;
+        counts[i] = (!job.where.data || get(WHERE, i)) && !(job.omit_nan && isnan(values[i]));
         if (!job.norm_before_gate) values[i] *= gates[i], gates[i] = 1;
     }
     require(armnorm_run(&job) == ARMNORM_OK, "refused");

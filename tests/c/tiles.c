@@ -70,8 +70,14 @@ static char *element(const struct array *array, size_t row, size_t i) {
 }
 
 static double get(enum dtype type, const char *from) {
-    if (type == INT8 || type == UINT8) return type == INT8 ? (int8_t)*from : (uint8_t)*from;
-    return read_element(type, from);
+    return is_integer(type) ? read_integer(type, from) : read_element(type, from);
+}
+
+/* An integer wraps around, so that all its bits are tried. */
+static void set_x(enum dtype type, char *to, double value) {
+    if (!is_integer(type)) return write_element(type, to, value);
+    int64_t integer = fabs(value) < 1e6 ? llround(value * 4) : (int64_t)(noise() * 0x1p61) + 12345;
+    memcpy(to, &integer, element_size(type));
 }
 
 static double rounded(enum dtype type, double value) {
@@ -85,6 +91,10 @@ static double rounded(enum dtype type, double value) {
 static enum dtype float_type(void) { return below(now.real == FLOAT64 ? 4 : 3); }
 static enum dtype usually(enum dtype type) { return one_in(3) ? float_type() : type; }
 
+static enum dtype integer_type(void) {
+    return one_in(8) ? BOOL : INT8 + below(now.real == FLOAT64 ? 8 : 4);
+}
+
 static void draw_shape(void) {
     struct tile *tile = &now.tile;
     size_t longest[] = {4, 17, 70, 70, 300, 1200}, kind = below(6);
@@ -95,7 +105,7 @@ static void draw_shape(void) {
         tile->uniform = one_in(3);
         tile->rows = 1 + below(tile->length > 300 ? 5 : one_in(4) ? 70 : 20);
         tile->length = divide_up(tile->length, group()) * group();
-    } else if (now.number % 400 == 7) {
+    } else if (now.number % 200 == 7) {
         tile->rows = 1;
         tile->length = LONG_ROW + below(2000);
     }
@@ -115,7 +125,7 @@ static void draw_row(size_t row, size_t kind) {
     size_t spoilt = kind == 9 ? below(tile->length) : SIZE_MAX;
     for (size_t i = 0; i < tile->length; i++) {
         double value = i != spoilt ? means[kind] + sizes[kind] * noise() : i % 2 ? NAN : -INFINITY;
-        write_element(x->type, element(x, row, i), value);
+        set_x(x->type, element(x, row, i), value);
         value = get(x->type, element(x, row, i));
         if (residual->data) {
             write_element(residual->type, element(residual, row, i), sizes[kind] * noise());
@@ -173,18 +183,20 @@ static void draw_tile(void) {
                           .eps = one_in(2) ? 0 : 0x1p-10,
                           .beyond_cache = one_in(5)};
     draw_shape();
-    tile->x = like_x(X, usually(now.real));
+    bool integers = one_in(5);
+    tile->x = like_x(X, integers ? integer_type() : usually(now.real));
+    enum dtype floats = integers ? now.real : tile->x.type;
     bool bytes = one_in(5);
-    tile->y = like_x(Y, bytes ? (one_in(2) ? INT8 : UINT8) : usually(tile->x.type));
-    if (one_in(4)) {
+    tile->y = like_x(Y, bytes ? (one_in(2) ? INT8 : UINT8) : usually(floats));
+    if (!integers && one_in(4)) {
         tile->residual = like_x(RESIDUAL, usually(tile->x.type));
         tile->total = one_in(4) ? tile->residual : like_x(TOTAL, usually(tile->residual.type));
     }
     if (one_in(6))
         tile->activation = 1 + below(ARMNORM_GELU_TANH);
     else if (!tile->residual.data && one_in(8))
-        tile->gate = like_x(GATE, usually(tile->x.type));
-    if (one_in(6)) tile->y = tile->gate.data && one_in(2) ? tile->gate : tile->x;
+        tile->gate = like_x(GATE, usually(floats));
+    if (!integers && one_in(6)) tile->y = tile->gate.data && one_in(2) ? tile->gate : tile->x;
     tile->weight = draw_parameter(WEIGHT, bytes ? 60 : 1, 1, now.weight);
     tile->bias = draw_parameter(BIAS, bytes ? 60 : 1, -0.0, now.bias);
     if (tile->operation == LAYER_NORM && one_in(2)) tile->mean = statistics(MEAN);
@@ -227,11 +239,12 @@ static void check_values(size_t row) {
     enum operation operation = tile->operation;
     size_t length = tile->length, start = row * length;
     const double *x = now.x + start, *weight = now.weight + start, *bias = now.bias + start;
-    double mean = 0, squares = 0, magnitudes = 0, absmax = 0, count = (double)length;
-    for (size_t i = 0; operation == LAYER_NORM && i < length; i++) mean += x[i] - x[0];
-    if (operation == LAYER_NORM) mean = x[0] + mean / count;
+    double shift = 0, squares = 0, magnitudes = 0, absmax = 0, count = (double)length;
+    double centre = operation == LAYER_NORM ? x[0] : 0;
+    for (size_t i = 0; operation == LAYER_NORM && i < length; i++) shift += x[i] - centre;
+    double mean = centre + (shift /= count);
     for (size_t i = 0; i < length; i++) {
-        double size = fabs(x[i] - mean);
+        double size = fabs(x[i] - centre - shift);
         squares += size * size, magnitudes += size, absmax = size > absmax ? size : absmax;
     }
     double spreads[] = {squares / count, squares / count, sqrt(squares), magnitudes, absmax};
@@ -244,7 +257,7 @@ static void check_values(size_t row) {
 
     double rstd = squares == 0 ? 0 : 1 / divisor, rms = sqrt(squares / count) * rstd;
     for (size_t i = 0; i < length; i++) {
-        double z = (x[i] - mean) * rstd, right = z * weight[i] + bias[i];
+        double z = (x[i] - centre - shift) * rstd, right = z * weight[i] + bias[i];
         double allowed = e * (fabs(weight[i]) * (fabs(z) + rms) + fabs(bias[i])) + FLT_MIN;
         double gate = tile->gate.data ? activated(ARMNORM_SILU, now.gate[start + i]) : 1;
         if (has_epilogue(tile))

@@ -25,6 +25,25 @@ INLINE vec load_vec(enum dtype type, const char *from) {
     return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
 }
 
+INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
+    UNROLL(k, vectors)
+        v[k] = _mm256_cvtepi32_ps(load_words(type, from + k * LANES * element_size(type)));
+}
+
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+    UNROLL(k, vectors) {
+        const char *at = from + k * LANES * size;
+        vec words = size == 1 ? (vec)load_words(UINT8, at) : load_vec(FLOAT32, at);
+        if (size == 8) { /* each element's two halves are merged */
+            vec next = load_vec(FLOAT32, at + sizeof(vec));
+            words = _mm256_or_ps(_mm256_shuffle_ps(words, next, 0x88),
+                                 _mm256_shuffle_ps(words, next, 0xdd));
+            words = (vec)_mm256_permute4x64_pd((__m256d)words, 0xd8);
+        }
+        nonzero[k] = size == 1 ? (mask)words > 0 : (mask)words != 0;
+    }
+}
+
 INLINE __m128i round_to_bfloat16(vec v) {
     typedef uint32_t words __attribute__((vector_size(32)));
     words half_an_ulp = (0x7fff + ((words)v >> 16 & 1)) & (words)(v == v); /* NaN must not carry */

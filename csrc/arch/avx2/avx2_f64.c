@@ -24,6 +24,35 @@ INLINE vec load_vec(enum dtype type, const char *from) {
     return _mm256_cvtps_pd((__m128)_mm_loadu_si128((const void *)from));
 }
 
+/* AVX2 converts only signed 32-bit integers. The others become the low bits of a power of two, 32
+ * at a time, and that power is subtracted. Only the last addition rounds. */
+INLINE vec load_integer_vec(enum dtype type, const char *from) {
+    if (type == UINT32) {
+        mask low = (mask)_mm256_cvtepu32_epi64(load_narrow(4, from));
+        return (vec)(low | (mask)splat(0x1p52)) - 0x1p52;
+    }
+    if (element_size(type) < 8)
+        return _mm256_cvtepi32_pd(_mm256_castsi256_si128(load_words(type, from)));
+    __m256i given = _mm256_loadu_si256((const void *)from);
+    double high_unit = type == INT64 ? 0x1p84 + 0x1p63 : 0x1p84; /* the bias flips the sign bit */
+    vec low = (vec)_mm256_blend_epi32(given, (__m256i)splat(0x1p52), 0xaa);
+    vec high = (vec)(_mm256_srli_epi64(given, 32) ^ (__m256i)splat(high_unit));
+    return (high - (high_unit + 0x1p52)) + low;
+}
+
+INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
+    UNROLL(k, vectors) v[k] = load_integer_vec(type, from + k * LANES * element_size(type));
+}
+
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+    UNROLL(k, vectors) {
+        const char *at = from + k * LANES * size;
+        nonzero[k] = size == 1   ? (mask)_mm256_cvtepu8_epi64(load_narrow(1, at)) > 0
+                     : size == 4 ? (mask)_mm256_cvtepu32_epi64(load_narrow(4, at)) > 0
+                                 : (mask)load_vec(FLOAT64, at) != 0;
+    }
+}
+
 INLINE void store_vec(enum dtype type, char *to, vec v) {
     if (type == FLOAT64)
         _mm256_storeu_si256((void *)to, (__m256i)v);

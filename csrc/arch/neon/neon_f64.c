@@ -3,9 +3,9 @@
 #include <arm_neon.h>
 
 #define REAL_IS_DOUBLE
-#define LEAN true
 #include "arch/neon/barriers.h"
 #include "arch/neon/float16.h"
+#include "arch/neon/integers.h"
 #include "kernel/real-inl.h"
 
 INLINE real sum_lanes(vec v) { return vaddvq_f64(v); }

@@ -90,6 +90,8 @@ INLINE bool add_packed(enum dtype type, size_t column, size_t width, const char 
     return true;
 }
 
+#include "kernel/integers-inl.h"
+#include "kernel/mask-inl.h"
 #include "kernel/sum-inl.h"
 #include "kernel/apply-inl.h"
 #include "kernel/activation-inl.h"

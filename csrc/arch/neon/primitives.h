@@ -5,6 +5,7 @@
 
 #include "arch/neon/barriers.h"
 #include "arch/neon/float16.h"
+#include "arch/neon/integers.h"
 #include "kernel/real-inl.h"
 
 INLINE vec absolute(vec v) { return vabsq_f32(v); }

@@ -1,0 +1,60 @@
+/* Integers: the elements of x, which are converted to reals, and those of a mask.
+ *
+ * With HAS_INTEGER_LOADS, a backend supplies its own versions of the two loads below. */
+#pragma once
+
+enum { INTEGER_VECTORS = 2 * STEP_VECTORS }; /* at a time, as each goes through several steps */
+
+#ifndef HAS_INTEGER_LOADS
+/* `vectors` is INTEGER_VECTORS or 1. */
+INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
+    UNROLL(k, vectors) {
+        vec lanes = {0};
+        UNROLL(lane, LANES)
+            lanes[lane] = read_integer(type, from + (k * LANES + lane) * element_size(type));
+        v[k] = lanes;
+    }
+}
+
+/* Sets the lanes whose integer of `size` bytes is not 0. `vectors` is STEP_VECTORS or 1. */
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+    UNROLL(k, vectors) {
+        mask lanes = {0};
+        UNROLL(lane, LANES) lanes[lane] = is_nonzero(size, from + (k * LANES + lane) * size);
+        nonzero[k] = -lanes;
+    }
+}
+#endif
+
+INLINE void convert_integers_as(enum dtype type, const struct tile *tile) {
+    struct array x = tile->x, y = tile->y;
+    size_t rows = tile->rows, length = tile->length, size = element_size(type);
+    if (is_dense(&x, length) && is_dense(&y, length)) length *= rows, rows = 1;
+    for (size_t row = 0; row < rows; row++) {
+        const char *from = row_at(&x, row);
+        char *to = row_at(&y, row);
+        vec v[INTEGER_VECTORS];
+        for (size_t left = length / (2 * STEP); left; left--) {
+            load_integers(type, from, INTEGER_VECTORS, v), from += 2 * STEP * size;
+            UNROLL(half, 2) {
+                store(REAL, to, 0, STEP, v + half * STEP_VECTORS), to += STEP * sizeof(real);
+                OPAQUE(to);
+            }
+        }
+        for (size_t left = length % (2 * STEP) / LANES; left; left--) {
+            load_integers(type, from, 1, v), from += LANES * size;
+            store(REAL, to, 0, LANES, v), to += LANES * sizeof(real);
+        }
+        for (size_t left = length % LANES; left; left--, from += size, to += sizeof(real))
+            write_element(REAL, to, read_integer(type, from));
+    }
+}
+
+/* From x to a y of reals. Only the kernels in double take integers of over 16 bits. */
+NOINLINE void convert_integers(const struct tile *tile) {
+    assert(tile->y.type == REAL && (REAL == FLOAT64 || element_size(tile->x.type) <= 2));
+    UNROLL(type, BOOL + 1)
+        if (is_integer(type) && (REAL == FLOAT64 || element_size(type) <= 2) &&
+            type == tile->x.type)
+            return convert_integers_as(type, tile);
+}

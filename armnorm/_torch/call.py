@@ -21,12 +21,13 @@ from torch.utils._device import DeviceContext
 
 from armnorm._core.native import bind_trusted
 from armnorm._core.run import run
-from armnorm._torch.guards import ABSENT, Guards, tensor_named
+from armnorm._torch.guard_code import GuardFunction
+from armnorm._torch.guards import Guards
 from armnorm._torch.prepare import prepare_call
 from armnorm._torch.recognize import Recognizer, recognizer_for
 from armnorm._torch.report import Calls
 
-PATCH = "_armnorm_patch"  # its name in the module's __dict__
+PATCH = "_armnorm_patch"  # the name of a module's Patch in its __dict__
 
 
 @dataclass(slots=True)
@@ -34,19 +35,22 @@ class Patch:
     """A patched module's state. Shallow copies may share one, so new guards get a new Patch."""
 
     calls: Calls = field(default_factory=Calls)
-    guards: tuple[Any, ...] = (None,) * 7  # Recognizer.packed_guards
+    check_guards: GuardFunction = lambda module, state: None  # So the first call finds the guards.
+    recognizer: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For whoever makes a deep copy of the module's __dict__."""
+        """A deep copy of the module's __dict__ gets a new Patch."""
         return Patch, ()
 
 
 def forward_for(original: Any) -> Callable[..., Any]:
+    """The forward of the patched modules whose own class is `original`."""
+
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() and (patch := self.__dict__.get(PATCH)) is not None:
+        if not is_dynamo_compiling() and (patch := (state := self.__dict__).get(PATCH)) is not None:
             if kwargs or len(args) != 1:
                 y = "the input is not its one positional argument"
-            elif type(y := _normalize(self, original, patch, args[0])) is not str:
+            elif type(y := _normalize(self, state, original, patch, args[0])) is not str:
                 patch.calls.served += 1
                 return y
             patch.calls.fell_back[y] += 1
@@ -58,17 +62,17 @@ def forward_for(original: Any) -> Callable[..., Any]:
     return wraps(original.forward)(forward)
 
 
-def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool = False) -> Any:
-    """The result; or, as a str, why the module's own forward must run.
+def _normalize(module: Any, state: dict[str, Any], original: Any, patch: Patch, x: Any) -> Any:
+    """The result; or, as a str, why the module's own forward must run. `state` is its __dict__.
 
-    This is one function because a matrix product has just emptied the CPU's caches, so that every
-    further object and piece of code that it touches costs time."""
+    A matrix product has usually just emptied the CPU's caches, so each further function and object
+    that this touches costs time."""
     if type(x) is not Tensor and type(x) is not Parameter:
         return "the input is not a plain tensor"
 
     # Whatever watches or rewrites torch's operations must see the original ones.
     if _is_torch_function_mode_enabled():
-        return _normalize_under_mode(module, original, patch, x)
+        return _normalize_under_mode(module, state, original, patch, x)
     if _len_torch_dispatch_stack() or _get_tracing_state() or _are_functorch_transforms_active():
         return "a dispatch mode, a tracer or torch.func is watching the operations"
     if _is_any_autocast_enabled():
@@ -77,37 +81,20 @@ def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool 
         return "forward-mode gradients are being recorded"
 
     # The module must still be the one that was traced.
-    kind, attributes, empty_buffers, outside, weight_name, bias_name, recognizer = patch.guards
-    if type(module) is not kind:
-        return _guard_again(module, original, patch, x, is_retry)
-    state = module.__dict__
-    for name, value in attributes:
-        found = state.get(name, ABSENT)
-        if found is not value and (type(found) is not type(value) or found != value):
-            return _guard_again(module, original, patch, x, is_retry)
-    for name in empty_buffers:
-        if state["_buffers"].get(name, ABSENT) is not None:
-            return _guard_again(module, original, patch, x, is_retry)
-    for look_up, name, value in outside:
-        if look_up(name, ABSENT) is not value:
-            return _guard_again(module, original, patch, x, is_retry)
-
-    parameters, weight, bias = state["_parameters"], None, None
-    if weight_name and (weight_name in state or (weight := parameters.get(weight_name)) is None):
-        weight = tensor_named(state, weight_name)
-    if bias_name and (bias_name in state or (bias := parameters.get(bias_name)) is None):
-        bias = tensor_named(state, bias_name)
+    check_guards = patch.check_guards
+    if (parameters := check_guards(module, state)) is None:
+        patch = _guard_again(module, original, patch)
+        if (parameters := patch.check_guards(module, state)) is None:
+            return "what its forward depends on keeps changing"
+    weight, bias = parameters
     if is_grad_enabled() and _need_gradients(x, weight, bias):
         return "gradients are being recorded; call it under torch.inference_mode()"
 
     # The job has an eps of its own, which takes the place of this one.
-    bound = bind_trusted(recognizer, 0.0, x=x, weight=weight, bias=bias)
+    bound = bind_trusted(patch.recognizer, 0.0, x=x, weight=weight, bias=bias)
     if type(bound) is not tuple:
-        if recognizer.guards.refusal:
-            return recognizer.guards.refusal
-        if not all(each is None or isinstance(each, Tensor) for each in (weight, bias)):
-            return _guard_again(module, original, patch, x, is_retry)
-        if type(bound := prepare_call(bound.key, recognizer, bound.arrays)) is str:
+        bound = prepare_call(bound.key, patch.recognizer, bound.arrays)
+        if type(bound) is str:
             return bound
     try:
         return run(bound)
@@ -116,7 +103,7 @@ def _normalize(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool 
 
 
 def _normalize_under_mode(*arguments: Any) -> Any:
-    """A default device is a mode too, but one that bears on no operation of a norm."""
+    """A default device is a function mode too, but it changes no operation of a norm."""
     mode = torch._C._pop_torch_function_stack()
     try:
         if type(mode) is DeviceContext:
@@ -126,16 +113,14 @@ def _normalize_under_mode(*arguments: Any) -> Any:
         torch._C._push_on_torch_function_stack(mode)
 
 
-def _guard_again(module: Any, original: Any, patch: Patch, x: Any, is_retry: bool) -> Any:
-    if is_retry:
-        return "what its forward depends on keeps changing"
+def _guard_again(module: Any, original: Any, patch: Patch) -> Patch:
     guards = Guards(module, type(module), original)
     # Refused guards may hold this module's own objects, which no cache must keep.
     recognizer = Recognizer(guards) if guards.refusal else recognizer_for(guards)
-    patch = Patch(patch.calls, recognizer.packed_guards)
-    if PATCH in vars(module):  # unless another thread has unpatched it
+    patch = Patch(patch.calls, recognizer.check_guards, recognizer)
+    if PATCH in vars(module):  # Another thread may have unpatched it.
         vars(module)[PATCH] = patch
-    return guards.refusal or _normalize(module, original, patch, x, is_retry=True)
+    return patch
 
 
 def _need_gradients(*tensors: Any) -> bool:

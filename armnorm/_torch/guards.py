@@ -12,7 +12,7 @@ import enum
 import numbers
 import sys
 import warnings
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -42,8 +42,8 @@ class Guards:
         self.kind, self.original = kind, original
         self.attributes: dict[str, Any] = {}  # in the module's __dict__, or ABSENT from it
         self.empty_buffers: list[str] = []  # the names of buffers that must stay None
-        # Globals, class attributes and the like. Each holds while look_up(name, ABSENT) is value.
-        self.outside: dict[tuple[int, str], tuple[Any, str, Any]] = {}  # (look_up, name, value)
+        # Globals, class attributes and the like, as (owner, name, value). An owner may be a dict.
+        self.outside: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self.parameters: list[str] = []  # the names of its tensors, buffers included
         self.names: set[str] = set()  # of the attributes and functions that the code mentions
         self.refusal: str | None = None
@@ -142,9 +142,8 @@ class Guards:
 
     def _guard(self, owner: Any, name: str) -> Any:
         """Guards a dict's item or an object's attribute, and returns its value."""
-        look_up = owner.get if isinstance(owner, dict) else partial(getattr, owner)
-        value = look_up(name, ABSENT)
-        self.outside[id(owner), name] = look_up, name, value
+        value = owner.get(name, ABSENT) if isinstance(owner, dict) else getattr(owner, name, ABSENT)
+        self.outside[id(owner), name] = owner, name, value
         return value
 
     def _guard_code(self, function: FunctionType) -> None:

@@ -32,6 +32,8 @@ _refusals: dict[bytes, tuple[str, Recognizer]] = {}
 
 def prepare_call(key: bytes | None, recognizer: Recognizer, tensors: dict[str, Any]) -> Bound | str:
     """The call, bound to x, the weight and the bias; or why the module's own forward must run."""
+    if recognizer.guards.refusal:
+        return recognizer.guards.refusal
     if key and (refusal := _refusals.get(key)):
         return refusal[0]
     if any(type(tensor) not in (Tensor, nn.Parameter, type(None)) for tensor in tensors.values()):

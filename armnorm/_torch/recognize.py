@@ -4,7 +4,7 @@ A module's name and base class do not prove what its forward does. A forward may
 for one input and another for the next. So it is traced once for each kind of input that it gets.
 """
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from armnorm._core.native import stride_pattern
 from armnorm._torch.algebra import Normalized
+from armnorm._torch.guard_code import compile_guards
 from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.threads import on_this_thread
 from armnorm._torch.trace import Trace
@@ -35,18 +36,11 @@ class Recognizer:
     """The results of tracing. Modules with equal guards, such as a model's layers, share one."""
 
     def __init__(self, guards: Guards) -> None:
-        self.guards = guards
+        self.guards, self.check_guards = guards, compile_guards(guards)
         # _known[kind of input][axes whose lengths the forward used][those lengths] is the match,
         # or the reason why there is none. So a new sequence length usually needs no new trace.
         self._known: dict[Any, dict[tuple[int, ...], dict[tuple[int, ...], Match | str]]] = {}
         self._count = 0
-
-    @cached_property
-    def packed_guards(self) -> tuple[Any, ...]:
-        """What each call compares, in one tuple that stays in the CPU's cache."""
-        guards = self.guards
-        lists = guards.attributes.items(), guards.empty_buffers, guards.outside.values()
-        return guards.kind, *map(tuple, lists), guards.weight, guards.bias, self
 
     def match(self, x: Any, weight: Any, bias: Any) -> Match:
         """What the forward returns for these tensors. Raises Unrecognized if that is no norm."""

@@ -20,7 +20,7 @@ __all__ = ["patch", "unpatch"]
 
 
 def patch(model: Any) -> Report:
-    """Make each norm in a model run in armnorm. The model is changed in place.
+    """Makes each norm in a model run in armnorm. The model is changed in place.
 
     A module is patched for what its forward computes, whatever it is called. Patching a model twice
     does no harm.
@@ -34,16 +34,15 @@ def patch(model: Any) -> Report:
         counts a patched module's calls from now on: `served` is the number that armnorm ran, and
         `fell_back` counts the others by their reason.
 
-    Example:
-        >>> import torch
-        >>> model = nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8))
-        >>> report = patch(model)
-        >>> with torch.inference_mode():
-        ...     y = model(torch.randn(2, 4))
-        >>> report
-        armnorm: 1 patched, 0 skipped
-          patched 1
-          served 1 of 1 calls
+    >>> import torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.LayerNorm(8))
+    >>> report = patch(model)
+    >>> with torch.inference_mode():
+    ...     y = model(torch.randn(2, 4))
+    >>> report
+    armnorm: 1 patched, 0 skipped
+      patched 1
+      served 1 of 1 calls
     """
     report = Report()
     for name, module in _modules(model):
@@ -65,19 +64,19 @@ def patch(model: Any) -> Report:
 
 
 def unpatch(model: Any) -> None:
-    """Undo `patch`: give each patched module in a model its own class back.
+    """Undoes `patch`, by giving each patched module in a model its own class back.
 
-    torch.jit.script needs this first.
+    Tools that go by a module's exact class need this first, as torch.ao.quantization does.
 
     Args:
         model: A torch.nn.Module. It is changed in place, and nothing is returned.
 
-    Example:
-        >>> model = nn.LayerNorm(8)
-        >>> report = patch(model)
-        >>> unpatch(model)
-        >>> type(model) is nn.LayerNorm
-        True
+    >>> import torch
+    >>> model = torch.nn.LayerNorm(8)
+    >>> report = patch(model)
+    >>> unpatch(model)
+    >>> type(model) is torch.nn.LayerNorm
+    True
     """
     for _, module in _modules(model):
         remove(module)
@@ -90,6 +89,15 @@ def _modules(model: Any) -> Any:
 
 
 def _has_a_fast_path(module: Any) -> bool:
-    """Whether torch may run this whole layer as one operation, without calling its norms."""
-    is_encoder_layer = isinstance(module, nn.TransformerEncoderLayer)
-    return is_encoder_layer and getattr(getattr(module, "self_attn", None), "batch_first", False)
+    """Whether torch runs this whole layer as one operation in inference, without its norms."""
+    if not isinstance(module, nn.TransformerEncoderLayer):
+        return False
+    attention = getattr(module, "self_attn", None)
+    return (
+        type(module).forward is nn.TransformerEncoderLayer.forward
+        and isinstance(attention, nn.MultiheadAttention)
+        and attention.batch_first
+        and attention.in_proj_bias is not None
+        and attention.num_heads % 2 == 0
+        and getattr(module, "activation_relu_or_gelu", 0) > 0
+    )

@@ -11,6 +11,8 @@ so any other step raises NoRule. Axes are always x's own, however the forward ha
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from armnorm._torch.guards import Unrecognized
+
 
 class NoRule(Exception):
     """This step does not lead to a norm."""
@@ -71,6 +73,8 @@ def add(a: Term, b: Term) -> Term:
                 return replace(term, eps=term.eps + eps)
             case Normalized(rstd=Variance(), bias=None) as rows, Parameter(offset=0) as bias:
                 return replace(rows, bias=bias)
+            case Variance(power=1), Parameter(name):
+                raise Unrecognized(f"its {name} is a tensor, and an eps must be a Python number")
     raise NoRule
 
 

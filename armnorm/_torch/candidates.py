@@ -97,6 +97,8 @@ def _why_no_norm(module: Any, guards: Guards) -> str | None:
 def _parameter(module: Any, name: str) -> Any:
     """A blank of the parameter in float32 on the CPU, since the module may yet be moved there."""
     tensor = getattr(module, name) if name else None
+    if nn.parameter.is_lazy(tensor):
+        raise Unrecognized(f"its {name} is lazy; run the model once before patching it")
     if type(tensor) not in (Tensor, nn.Parameter, type(None)):
         raise Unrecognized(f"its {name} is a {type(tensor).__name__}; it must be a plain tensor")
     if tensor is not None and (tensor.layout != torch.strided or tensor.is_nested):
@@ -107,10 +109,9 @@ def _parameter(module: Any, name: str) -> Any:
 def _likely_shapes(guards: Guards, parameter: Any) -> Iterator[tuple[int, ...]]:
     """Small shapes with the features last, as in a transformer, or second, as in a picture. The
     number of features comes from a parameter's shape, or else from an attribute of the module."""
-    sizes = [
-        value if isinstance(value, tuple) else (value,) for value in guards.attributes.values()
-    ]
-    rows = [row for row in sizes if row and all(type(n) is int and n > 1 for n in row)]
+    values = [value for value in guards.attributes.values() if value != 1]  # A 1 is likely an axis.
+    sizes = [value if isinstance(value, tuple) else (value,) for value in values]
+    rows = [row for row in sizes if row and all(type(n) is int and n > 0 for n in row)]
     if parameter is not None:
         rows = [parameter.shape, tuple(length for length in parameter.shape if length != 1)]
     for row in dict.fromkeys([*rows, (8,)]):

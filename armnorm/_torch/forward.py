@@ -34,7 +34,9 @@ def subclass_of(original: Any) -> Any:
         return revive, (make, tuple(arguments)), *rest
 
     def __prepare_scriptable__(self: Any) -> Any:
-        raise RuntimeError("torch.jit.script needs the model unpatched: call armnorm.torch.unpatch")
+        """torch.jit.script compiles a class's source, so the module gets its own class back."""
+        remove(self)
+        return getattr(original, "__prepare_scriptable__", lambda same: same)(self)
 
     def __setstate__(self: Any, state: Any) -> None:
         original.__setstate__(self, state)

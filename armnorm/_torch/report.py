@@ -49,7 +49,7 @@ class Report:
         others = [name for name in idle if name not in self.bypassed]
         lines = []
         if others and len(idle) == len(self.calls):
-            lines.append("  served no call so far; under torch.compile none reaches armnorm")
+            lines.append("  served no call so far; the model has not run, or torch.compile runs it")
         elif others:
             lines.append(f"  no call has reached {_some_of(others)}")
         if bypassed:

@@ -25,7 +25,7 @@ from armnorm._torch import threads
 from armnorm._torch.forward import original_class
 from armnorm.torch import patch, unpatch
 
-from support import ROOT, run_examples, run_script
+from support import ROOT, assert_documented, run_examples, run_script
 from torch_norms import KNOWN, OnePlusLayerNorm, assert_alike, assert_close, custom, pair, rms
 
 AXIS = -1
@@ -40,13 +40,21 @@ def test_patching_twice_and_unpatching_leave_no_trace():
     assert repr(type(model[1])) == repr(nn.LayerNorm)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random_state)
-    with pytest.raises(RuntimeError, match="unpatch"):
-        torch.jit.script(copy.deepcopy(model))
     unpatch(model)
     assert (type(model[1]), set(vars(model[1]))) == (nn.LayerNorm, attributes)
-    torch.jit.script(model)
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         patch(model.state_dict())
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("name", ["LayerNorm", "GroupNorm", "Llama"])
+@torch.no_grad()
+def test_scripting_takes_the_patch_off(name, is_nested):
+    (module, stock, _), x = pair(KNOWN[name]), torch.randn(4, 6, 8)
+    module(x)
+    scripted = torch.jit.script(nn.Sequential(module) if is_nested else module)
+    assert torch.equal(scripted(x), stock(x))
+    assert type(module) is type(stock)
 
 
 def test_the_report_counts_calls():
@@ -54,7 +62,7 @@ def test_the_report_counts_calls():
     report, x = patch(model), torch.randn(4, 8)
     with torch.inference_mode():
         torch.compile(model["used"], backend="eager")(x)
-    assert "served no call so far; under torch.compile" in str(report)
+    assert "served no call so far; the model has not run, or torch.compile runs it" in str(report)
     model["used"](x)
     with torch.inference_mode():
         for _ in range(3):
@@ -193,6 +201,19 @@ def test_globals_cells_and_class_attributes_are_followed(monkeypatch):
     module.extra = stock.extra = 2
     assert_alike(module, stock, x)
     assert calls.served == 4
+
+
+@torch.no_grad()
+def test_a_deleted_attribute_or_global_raises_as_it_would_unpatched(monkeypatch):
+    module, stock, calls = pair(custom(lambda s, x: rms(s, x, AXIS)))
+    x = torch.randn(8, 8)
+    for owners, name in [([module, stock], "variance_epsilon"), ([sys.modules[__name__]], "AXIS")]:
+        assert_alike(module, stock, x)
+        for owner in owners:
+            monkeypatch.delattr(owner, name)
+        assert_alike(module, stock, x)
+        monkeypatch.undo()
+    assert (calls.served, calls.fell_back.total()) == (2, 2)
 
 
 @torch.no_grad()
@@ -509,6 +530,7 @@ def test_flush_to_zero_gives_the_same_bits_on_two_threads():
 
 
 def test_docs():
+    assert_documented(patch), assert_documented(unpatch)
     failed, attempted = doctest.testmod(armnorm.torch)
     assert (failed, attempted > 0) == (0, True)
     assert run_examples(ROOT / "docs/pytorch.md")

@@ -214,6 +214,15 @@ def test_the_encoder_layer_on_and_off_its_fast_path(batch_first, served):
     assert ("fast path" in str(report), "compile" in str(report)) == (not served, False)
 
 
+@pytest.mark.parametrize("options", [{"nhead": 1}, {"bias": False}, {"activation": torch.tanh}])
+def test_the_fast_path_is_not_blamed_where_the_layer_has_none(options):
+    layer = nn.TransformerEncoderLayer(8, **{"nhead": 2} | options, batch_first=True).eval()
+    report = patch(layer)
+    assert "fast path" not in str(report)
+    layer(torch.randn(3, 4, 8))
+    assert [calls.served for calls in report.calls.values()] == [1, 1]
+
+
 def test_modules_that_are_no_norms_are_neither_listed_nor_changed(traced):
     class Pooling(nn.Module):
         def forward(self, x):

@@ -188,6 +188,11 @@ IMPOSTORS = {
         custom(lambda s, x: (x - x.mean(-1, True)) / x.var(-1, keepdim=True).sqrt()),
         "n - 1",
     ),
+    "a tensor as eps": (
+        lambda: with_attributes(LlamaRMSNorm(8), variance_epsilon=torch.tensor(1e-6)),
+        "an eps must be a Python number",
+    ),
+    "rows of one element": (lambda: nn.LayerNorm(1, elementwise_affine=False), "only one element"),
     "the weight first": (custom(lambda s, x: rms(s, s.weight * x)), "at its pow"),
     "the weight twice": (custom(lambda s, x: rms(s, x) * s.weight * s.weight), "at its mul"),
     "a factor": (custom(lambda s, x: rms(s, x) * 1.0001), "at its mul"),

@@ -203,17 +203,15 @@ def test_globals_cells_and_class_attributes_are_followed(monkeypatch):
     assert calls.served == 4
 
 
+@pytest.mark.parametrize("name", ["variance_epsilon", "AXIS"])
 @torch.no_grad()
-def test_a_deleted_attribute_or_global_raises_as_it_would_unpatched(monkeypatch):
-    module, stock, calls = pair(custom(lambda s, x: rms(s, x, AXIS)))
-    x = torch.randn(8, 8)
-    for owners, name in [([module, stock], "variance_epsilon"), ([sys.modules[__name__]], "AXIS")]:
-        assert_alike(module, stock, x)
-        for owner in owners:
-            monkeypatch.delattr(owner, name)
-        assert_alike(module, stock, x)
-        monkeypatch.undo()
-    assert (calls.served, calls.fell_back.total()) == (2, 2)
+def test_a_deleted_attribute_or_global_raises_as_it_would_unpatched(name, monkeypatch):
+    (module, stock, calls), x = pair(custom(lambda s, x: rms(s, x, AXIS))), torch.randn(8, 8)
+    module(x)
+    for owner in [sys.modules[__name__]] if name == "AXIS" else [module, stock]:
+        monkeypatch.delattr(owner, name)
+    assert_alike(module, stock, x)
+    assert (calls.served, calls.fell_back.total()) == (1, 1)
 
 
 @torch.no_grad()

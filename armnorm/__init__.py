@@ -22,6 +22,7 @@ if not _hand_over_if_unbuilt():
         lp_normalize,
         matrix_norm_row,
         rms_norm,
+        standardize,
     )
     from armnorm._layers import LayerNorm, RMSNorm
     from armnorm._settings import (
@@ -51,6 +52,7 @@ __all__ = [
     "rms_norm",
     "set_backend",
     "set_num_threads",
+    "standardize",
 ]
 
 if _typing.TYPE_CHECKING:

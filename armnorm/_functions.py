@@ -8,6 +8,7 @@ Type checkers read _functions.pyi instead. It says how a result's type follows f
 
 from __future__ import annotations  # help() then shows each type by its short name
 
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from armnorm._core import arrays, jobs, native, options, results
 from armnorm._core.dynamo import untraced
 from armnorm._core.jobs import Job
 from armnorm._core.native import LAYER_NORM, RMS_NORM, bind
-from armnorm._core.parameters import parameter
+from armnorm._core.parameters import check_mask, parameter
 from armnorm._core.run import run
 from armnorm._core.types import sum_type
-from armnorm._types import Activation, Array, Axis, Input, Output, Parameter
+from armnorm._types import Activation, Array, Axis, Input, NanPolicy, Output, Parameter
 
 
 @untraced
@@ -220,6 +221,81 @@ def lp_normalize(
 def _lp(p: Any, axis: Any, dtype: Any, return_norm: Any, **given: Any) -> Job:
     statistics = ("spread",) if return_norm else ()
     return jobs.along(native.LP_NORMS[options.norm_order(p)], axis, dtype, statistics, **given)
+
+
+@untraced
+def standardize(
+    x: Input,
+    *,
+    axis: Axis | None,
+    where: Input | None = None,
+    nan_policy: NanPolicy = "propagate",
+    ddof: float = 0,
+    eps: float = 0.0,
+    fill: float = nan,
+    dtype: DTypeLike | None = None,
+    out: Output | None = None,
+    return_stats: bool = False,
+) -> Array | tuple[Array, Array, Array]:
+    """(x - mean) / sqrt(variance + eps), over the elements that count. A constant row gives zeros.
+
+    An element that does not count may hold anything, and it changes no other element's result.
+
+    Args:
+        x: An array of floats, integers or booleans.
+        axis: The axis or axes of a row, as in NumPy. None means all of them.
+        where: Booleans or integers that have x's rank and broadcast to x. An element does not
+            count where this is false or 0.
+        nan_policy: With "omit", a NaN does not count. With "propagate", it makes its row NaN.
+        ddof: The variance is divided by the count less ddof. If that is not positive, the
+            elements that count and the row's std are NaN.
+        eps: A number that is added to the variance.
+        fill: The result of each element that does not count.
+        dtype: The type of a new y. The default is x's float type, and float64 for integers.
+        out: An array of x's shape that receives y. It may be x itself.
+        return_stats: Whether to return the statistics too.
+
+    Returns:
+        y, or (y, mean, std). The statistics have x's rank, with 1 on a row's axes. std has no eps.
+
+    >>> standardize([1, 5, 999], axis=0, where=[True, True, False], fill=0)
+    array([-1.,  1.,  0.])
+    >>> from math import nan
+    >>> standardize([1.0, nan, 5.0], axis=0, nan_policy="omit", return_stats=True)
+    (array([-1., nan,  1.]), array([3.]), array([2.]))
+    """
+    return run(
+        bind(
+            _standardize, eps, axis, nan_policy, ddof, fill, dtype, return_stats,
+            x=x, where=where, y=out,
+        )
+    )  # fmt: skip
+
+
+def _standardize(
+    axis: Any,
+    nan_policy: Any,
+    ddof: Any,
+    fill: Any,
+    dtype: Any,
+    return_stats: Any,
+    *,
+    x: Any,
+    where: Array | None,
+    y: Array | None,
+) -> Job:
+    x = arrays.input_array(x)
+    if where is not None:
+        check_mask(where.dtype, where.shape, x.shape)
+    axis = tuple(range(x.ndim)) if axis is None else axis
+    statistics = ("mean", "spread") if return_stats else ()
+    job = jobs.along(native.constant("standardize"), axis, dtype, statistics, x=x, y=y)
+    return job.with_fields(
+        where=where,
+        omit_nan=options.choice("nan_policy", nan_policy, {"propagate": False, "omit": True}),
+        ddof=options.not_negative("ddof", ddof),
+        fill=options.real_number("fill", fill),
+    )
 
 
 @untraced

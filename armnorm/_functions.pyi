@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Required, Unpack
 
-from armnorm._types import Activation, Array, Axis, Float, Input, Output, Parameter
+from armnorm._types import Activation, Array, Axis, Float, Input, NanPolicy, Output, Parameter
 
 # fmt: off
 
@@ -44,6 +44,14 @@ class _Lp(TypedDict, total=False):
     axis: Axis
     eps: float
     scale: float
+
+class _Standardize(TypedDict, total=False):
+    axis: Required[Axis | None]
+    where: Input | None
+    nan_policy: NanPolicy
+    ddof: float
+    eps: float
+    fill: float
 
 @overload
 def layer_norm(x: NDArray[Float], weight: _Maybe = ..., bias: _Maybe = ..., *, dtype: None = ...,
@@ -116,6 +124,28 @@ def lp_normalize(x: Input, p: float = ..., *, dtype: DTypeLike | None = ...,
 @overload
 def lp_normalize(x: Input, p: float = ..., *, dtype: DTypeLike | None = ...,
     out: Output | None = ..., return_norm: bool, **options: Unpack[_Lp]) -> Any: ...
+
+@overload
+def standardize(x: NDArray[Float], *, dtype: None = ..., out: None = ..., return_stats: _No = ...,
+    **options: Unpack[_Standardize]) -> NDArray[Float]: ...
+@overload
+def standardize(x: Input, *, dtype: _DType[_Element], out: None = ..., return_stats: _No = ...,
+    **options: Unpack[_Standardize]) -> NDArray[_Element]: ...
+@overload
+def standardize(x: Input, *, dtype: DTypeLike | None = ..., out: _Out, return_stats: _No = ...,
+    **options: Unpack[_Standardize]) -> _Out: ...
+@overload
+def standardize(x: Input, *, dtype: DTypeLike | None = ..., out: None = ...,
+    return_stats: _No = ..., **options: Unpack[_Standardize]) -> Array: ...
+@overload
+def standardize(x: NDArray[Float], *, dtype: None = ..., out: None = ..., return_stats: _Yes,
+    **options: Unpack[_Standardize]) -> tuple[NDArray[Float], Array, Array]: ...
+@overload
+def standardize(x: Input, *, dtype: DTypeLike | None = ..., out: Output | None = ...,
+    return_stats: _Yes, **options: Unpack[_Standardize]) -> tuple[Array, Array, Array]: ...
+@overload
+def standardize(x: Input, *, dtype: DTypeLike | None = ..., out: Output | None = ...,
+    return_stats: bool, **options: Unpack[_Standardize]) -> Any: ...
 
 @overload
 def add_layer_norm(x: NDArray[Float], residual: Input, weight: _Maybe = ..., bias: _Maybe = ..., *,

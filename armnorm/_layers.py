@@ -41,7 +41,7 @@ class _Norm:
                 raise ValueError(
                     f"bias has shape {bias.shape}; it must have weight's, {weight.shape}"
                 )
-        self._shape, self._eps = weight.shape, options.eps(eps)
+        self._shape, self._eps = weight.shape, options.not_negative("eps", eps)
         self._parameters = [
             p if p is None else widened(p).reshape(self._shape) for p in (weight, bias)
         ]

@@ -24,4 +24,5 @@ Input: TypeAlias = ArrayLike | SupportsDLPack
 Parameter: TypeAlias = SupportsArray | SupportsDLPack | Sequence[Any] | memoryview
 Output: TypeAlias = Array | SupportsDLPack
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"] | None
+NanPolicy: TypeAlias = Literal["propagate", "omit"]
 Float = TypeVar("Float", bound="np.floating[Any]")  # an element type that a result keeps

@@ -24,16 +24,16 @@ from armnorm._core import arrays, options
 from armnorm._core.dynamo import untraced
 from armnorm._core.extras import extra
 from armnorm._core.jobs import in_rank
-from armnorm._core.parameters import parameter
+from armnorm._core.parameters import check_mask, parameter
 from armnorm._core.types import DType, widened
-from armnorm._types import Activation, Array, Axis, Parameter, Shape
+from armnorm._types import Activation, Array, Axis, NanPolicy, Parameter, Shape
 
 with extra("dask", "dask[array]"):
     import dask.array as da
     from dask import config
     from dask.utils import parse_bytes
 
-__all__ = ["gated_rms_norm", "layer_norm", "lp_normalize", "rms_norm"]
+__all__ = ["gated_rms_norm", "layer_norm", "lp_normalize", "rms_norm", "standardize"]
 
 
 @untraced
@@ -156,6 +156,45 @@ def lp_normalize(
         armnorm.lp_normalize, p=p, axis=axes, eps=eps, scale=scale, return_norm=return_norm
     )
     return _map(norm, x, axes, dtype)
+
+
+@untraced
+def standardize(
+    x: Any,
+    *,
+    axis: Axis | None,
+    where: Any = None,
+    nan_policy: NanPolicy = "propagate",
+    ddof: float = 0,
+    eps: float = 0.0,
+    fill: float = math.nan,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """Lazy (x - mean) / sqrt(variance + eps), over the elements that count.
+
+    Args:
+        x: A Dask array, or any other array.
+        where: A mask with x's rank. If it is a Dask array, it stays lazy.
+        axis, nan_policy, ddof, eps, fill, dtype: As in armnorm.standardize.
+
+    Returns:
+        y, as a Dask array.
+
+    >>> x = da.from_array([1.0, 5.0, 999.0], chunks=1)
+    >>> standardize(x, axis=0, where=x < 999, fill=0).compute()
+    array([-1.,  1.,  0.])
+    """
+    x = _lazy("x", x)
+    x, axes = _with_axes(x, tuple(range(x.ndim)) if axis is None else axis)
+    norm = partial(
+        armnorm.standardize, axis=axes, nan_policy=nan_policy, ddof=ddof, eps=eps, fill=fill
+    )
+    if where is None:
+        return _map(norm, x, axes, dtype)
+    if not isinstance(where, da.Array):
+        where = arrays.any_array("where", where)
+    check_mask(where.dtype, _sizes(where), _sizes(x))
+    return _map(norm, x, axes, dtype, where=_lazy("where", where))
 
 
 def _lazy(name: str, value: Any) -> Any:

@@ -41,6 +41,12 @@ def units(x):
     return (2.0**-52, 2.0**-1022) if type_name(x) == "float64" else (2.0**-23, 2.0**-126)
 
 
+def as_computed(x, y):
+    """Booleans and integers of up to 16 bits are computed in float32, unless y is float64."""
+    is_small = x.dtype.kind in "biu" and x.itemsize <= 2
+    return x.astype(np.float32) if is_small and y.itemsize < 8 else x
+
+
 def widened(array, like):
     wide = np.asarray(array).astype(np.float64, order="C")
     return wide.astype(np.longdouble) if type_name(like) == "float64" else wide
@@ -57,10 +63,14 @@ def total(values, axes):
 
 
 @np.errstate(all="ignore")
-def exact(kind, x, axis=-1, eps=1e-5):
-    """kind is "layer", "rms", "l1", "l2" or "max"."""
+def exact(kind, x, axis=-1, eps=1e-5, counted=None, ddof=0):
+    """kind is "layer", "rms", "l1", "l2" or "max". `counted` is a mask of x's shape."""
     axes = tuple(sorted(a % x.ndim for a in (axis if isinstance(axis, tuple) else (axis,))))
     count, lp, d = math.prod(x.shape[a] for a in axes), kind in LP_KINDS, widened(x, x)
+    freedom = count
+    if counted is not None:
+        d, count = np.where(counted, d, 0), total(counted.astype(d.dtype), axes)
+        freedom = np.where(count > ddof, count - ddof, np.nan)
     least = d.dtype.type(eps) if lp else np.sqrt(d.dtype.type(eps))  # the divisor of a flat row
     power = common = 0
     if LONG_DOUBLE_IS_DOUBLE and type_name(x) == "float64":  # no room for squares: rescale
@@ -72,10 +82,10 @@ def exact(kind, x, axis=-1, eps=1e-5):
     rounds = 2 + LONG_DOUBLE_IS_DOUBLE  # each removes what the one before rounded off
     for _ in range(rounds if kind == "layer" else 0):
         shift = total(d, axes) / count
-        d, mean = d - shift, mean + shift
+        d, mean = d - (shift if counted is None else np.where(counted, shift, 0)), mean + shift
     squares = total(d * d, axes)
     squares = squares + squares * 0  # a row that holds Inf is a row of NaN
-    std = np.sqrt(squares / count)
+    std = np.sqrt(squares / freedom)
     spread = np.sqrt(squares) if lp else std
     if kind in ("l1", "max"):
         spread = total(np.abs(d), axes) if kind == "l1" else np.abs(d).max(axes, keepdims=True)
@@ -85,10 +95,10 @@ def exact(kind, x, axis=-1, eps=1e-5):
     divisor[std == 0] = 1
     return Exact(
         z=d / divisor if common is power else np.ldexp(d / divisor, power - common),
-        rms=np.ldexp(std / divisor, power - common),
+        rms=np.ldexp(np.sqrt(squares / count) / divisor, power - common),
         mean=np.ldexp(mean, power),
         std=np.ldexp(std, power),
-        variance=np.ldexp(squares / count, 2 * power),
+        variance=np.ldexp(squares / freedom, 2 * power),
         inv_std=np.where(std == 0, 1 / least, np.ldexp(1 / divisor, -common)),
         norm=np.ldexp(spread, power),
     )
@@ -129,6 +139,7 @@ def error_units(y, kind, x, weight=None, bias=None, axis=-1, eps=1e-5, activatio
     assert y.shape == x.shape
     if not x.size:
         return 0.0
+    x = as_computed(x, y)
     (e, t), right = units(x), exact(kind, x, axis, eps)
     w, b = widened(1 if weight is None else weight, x), widened(0 if bias is None else bias, x)
     scaled, largest = right.z * w, FORMATS["float64" if e < 1e-10 else "float32"][2]
@@ -157,3 +168,24 @@ def assert_statistics(kind, x, axis=-1, eps=1e-5, flushed=False, **found):
         within = (error <= 0) | ((error <= 64 * e * size + e * t) & np.isfinite(error))
         within |= flushed & (np.abs(wanted) < t) & (values.reshape(wanted.shape) == 0)
         assert within.all(), f"{name} of {x.dtype} {x.shape}"
+
+
+@np.errstate(all="ignore")
+def assert_standardized(results, x, axis, counted, ddof=0, eps=0.0, fill=np.nan):
+    """Holds (y, mean, std) to the contract over the elements that count, and the others to fill."""
+    (y, mean, std), counted = results, np.broadcast_to(counted, x.shape)
+    x = as_computed(x, y)
+    (e, t), right = units(x), exact("layer", x, axis, eps, counted, ddof)
+    allowed = 32 * e * (np.abs(right.z) + right.rms + 2 * t)
+    error = excess(y, np.where(counted, right.z, fill))
+    assert ((error <= 0) | (counted & (error <= allowed))).all(), f"y of {x.dtype} {x.shape}"
+
+    assert mean.shape == std.shape == right.mean.shape
+    assert mean.dtype == std.dtype == (np.float64 if e < 1e-10 else np.float32)
+    spread = exact("layer", x, axis, eps, counted).std if ddof else right.std
+    for found, wanted, size in [
+        (mean, right.mean, np.abs(right.mean) / 2 + spread / 2),
+        (std, right.std, right.std),
+    ]:
+        error = excess(found, wanted)
+        assert ((error <= 0) | (error <= 64 * e * size + e * t)).all(), f"{x.dtype} {x.shape}"

@@ -205,3 +205,42 @@ def test_a_gate_whose_number_of_rows_is_unknown(da):
     y = armnorm.dask.gated_rms_norm(x, gate, norm_before_gate=False)
     right = armnorm.gated_rms_norm(x.compute(), gate.compute(), norm_before_gate=False)
     assert_same_bits(y.compute(), right)
+
+
+@pytest.mark.parametrize("shape", [(9, 20), (9, 1), (1, 20)], ids=str)
+def test_standardize(da, shape):
+    x, where = normal((9, 20)), normal(shape, seed=1) > -0.5
+    x[2, 3] = np.nan
+    lazy = da.from_array(x, chunks=(4, 8))
+    options = {"nan_policy": "omit", "ddof": 1, "eps": 0.1, "fill": -7, "dtype": np.float64}
+    for axis in (0, 1, None):
+        for given in (where, where.tolist(), da.from_array(where.astype("i8"), chunks=3), None):
+            y = armnorm.dask.standardize(lazy, axis=axis, where=given, **options)
+            mask = None if given is None else where
+            right = armnorm.standardize(x, axis=axis, where=mask, **options)
+            assert y.dtype == np.float64
+            np.testing.assert_allclose(y.compute(), right, atol=1e-13)
+
+
+def test_a_mask_stays_lazy_and_is_checked_at_once(da):
+    def never(block):
+        raise AssertionError("computed")
+
+    x = da.from_array(normal((9, 20)), chunks=(4, 20))
+    where = (x > 0).map_blocks(never, meta=np.empty((0, 0), bool))
+    assert armnorm.dask.standardize(x, axis=0, where=where).shape == x.shape
+    for error, match, options in [
+        (ValueError, "must have the 2 axes of x", {"where": where[0]}),
+        (ValueError, "must broadcast to x", {"where": where[:3]}),
+        (TypeError, "where has dtype float32", {"where": x}),
+        (TypeError, "where is a masked array", {"where": da.ma.masked_less(x, 0) > 1}),
+        (ValueError, "nan_policy must be", {"nan_policy": "raise"}),
+        (ValueError, "ddof must be", {"ddof": -1}),
+    ]:
+        with pytest.raises(error, match=match):
+            armnorm.dask.standardize(x, axis=0, **options)
+
+    chosen = x[x[:, 0] > 0]  # whose number of rows is unknown
+    y = armnorm.dask.standardize(chosen, axis=1, where=chosen > -1).compute()
+    x = chosen.compute()
+    assert_same_bits(y, armnorm.standardize(x, axis=1, where=x > -1))

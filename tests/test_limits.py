@@ -18,6 +18,9 @@ CASES = {
     "integers": lambda x, y: armnorm.rms_norm(x.view("i2"), out=y),
     "columns": lambda x, y: armnorm.lp_normalize(x, axis=0, out=x),
     "swapped columns in place": lambda x, y: armnorm.lp_normalize(x.view(">f2"), axis=0, out=x),
+    "a mask": lambda x, y: armnorm.standardize(x, axis=1, where=x.view("i2"), out=y),
+    "a broadcast mask": lambda x, y: armnorm.standardize(x, axis=0, where=x[:, :1] > 0, out=x),
+    "NaN left out": lambda x, y: armnorm.standardize(x, axis=None, nan_policy="omit", out=x),
     "add": lambda x, y: armnorm.add_rms_norm(x[:, ::-1], x[:, ::-1], out=y, sum_out=x[:, ::-1]),
 }
 

@@ -145,6 +145,7 @@ WITH_DTYPE = {
     "lp_normalize": lambda x, **o: armnorm.lp_normalize(x, scale=100, **o),
     "group_norm": lambda x, **o: armnorm.group_norm(x, 2, **o),
     "instance_norm": armnorm.instance_norm,
+    "standardize": lambda x, **o: armnorm.standardize(x, axis=-1, **o),
 }
 every_function_with_dtype = pytest.mark.parametrize("function", WITH_DTYPE.values(), ids=WITH_DTYPE)
 

@@ -16,13 +16,16 @@ from armnorm._core import jobs, native, prepare
 from reference import assert_within_bound
 from support import assert_same_bits, normal, parameters, run_script
 
-ARRAYS = ("x", "weight", "bias", "out", "residual", "sum_out")
+ARRAYS = ("x", "weight", "bias", "out", "residual", "sum_out", "where")
 CALLS = {
     "layer_norm": lambda x, weight, bias, out, **_: armnorm.layer_norm(x, weight, bias, out=out),
     "axis 0": lambda x, out, **_: armnorm.layer_norm(x, axis=0, out=out, return_stats=True),
     "rms_norm": lambda x, weight, bias, out, **_: armnorm.rms_norm(x, weight, bias, out=out),
     "lp_normalize": lambda x, out, **_: armnorm.lp_normalize(x, out=out, return_norm=True),
-    "add_layer_norm": armnorm.add_layer_norm,
+    "add_layer_norm": lambda x, residual, weight, bias, out, sum_out, **_: armnorm.add_layer_norm(
+        x, residual, weight, bias, out=out, sum_out=sum_out
+    ),
+    "a mask": lambda x, where, out, **_: armnorm.standardize(x, axis=1, where=where, out=out),
     "group_norm": lambda x, weight, bias, out, **_: armnorm.group_norm(x, 2, weight, bias, out=out),
     "silu": lambda x, weight, out, **_: armnorm.layer_norm(x, weight, out=out, activation="silu"),
     "a gate": lambda x, residual, out, **_: armnorm.gated_rms_norm(
@@ -45,7 +48,7 @@ CHANGES = {
     "type": lambda a, _: a.astype(np.float64),
     "type, with the same strides": lambda a, _: a.astype(np.float16).repeat(2, -1)[..., ::2],
     "refused type": lambda a, _: a.view("V4"),
-    "byte order": lambda a, _: a.astype(">f4"),
+    "byte order": lambda a, _: a.astype(a.dtype.newbyteorder()),
     "shape": lambda a, _: a[..., :18],
     "first axis": lambda a, _: a[:1],
     "rank": lambda a, _: a[None],
@@ -65,6 +68,7 @@ VALUES = {"all": normal(400, mean=1)} | {
     name: normal(20 if name in ("weight", "bias") else (16, 20), seed=seed)
     for seed, name in enumerate(ARRAYS[1:], 1)
 }
+VALUES["where"] = (VALUES["where"] > 0).astype(np.int32)
 
 
 def arguments(change=None, which=None):
@@ -177,6 +181,7 @@ def test_every_spelling_is_planned_once_and_run_by_one_call(tmp_path, monkeypatc
         lambda: armnorm.layer_norm(x, w, activation="gelu_tanh", return_stats=True),
         lambda: armnorm.instance_norm(x, activation=np.str_("relu")),
         lambda: armnorm.gated_rms_norm(x, x[::-1], w, norm_before_gate=False),
+        lambda: armnorm.standardize(x, axis=None, where=x > 0, nan_policy="omit", ddof=1),
         lambda: layer(x),
         lambda: armnorm.paddle.layer_norm(x, w),
         lambda: armnorm.onnx.layer_normalization(x, x, b),
@@ -218,6 +223,7 @@ def test_slices_of_a_growing_sequence_share_a_plan(cut):
         yield armnorm.gated_rms_norm(x, residual, norm_before_gate=True)
         yield armnorm.gated_rms_norm(x.copy(), residual, norm_before_gate=False)
         yield from armnorm.paddle.layer_norm(x, w[0])
+        yield armnorm.standardize(x, axis=-1, where=residual.view(np.int32), fill=0)
         yield armnorm.rms_norm(x, out=x)
 
     native.cache.clear()

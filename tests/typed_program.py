@@ -31,6 +31,8 @@ def results(x: F32, half: NDArray[np.float16], sound: NDArray[np.int16], w: F32)
     assert_type(armnorm.add_rms_norm(x, x, w)[0], F32)
     assert_type(armnorm.group_norm(x, 2, w, w), F32)
     assert_type(armnorm.instance_norm(x, w, w), F32)
+    assert_type(armnorm.standardize(x, axis=None, where=x > 0, nan_policy="omit"), F32)
+    assert_type(armnorm.standardize(sound, axis=1, fill=0, dtype=np.float32), F32)
     assert_type(armnorm.LayerNorm(w, w)(x), F32)
     assert_type(armnorm.RMSNorm([1.0, 2.0])(x), F32)
     assert_type(armnorm.paddle.layer_norm(x, w, w)[0], F32)
@@ -55,6 +57,7 @@ def errors(x: F32, w: F32) -> None:
     armnorm.layer_norm(x, activation="tanh")  # type: ignore
     armnorm.layer_norm(x, epsilon=1e-6)  # type: ignore
     armnorm.gated_rms_norm(x, x)  # type: ignore
+    armnorm.standardize(x)  # type: ignore
     armnorm.RMSNorm(w, 1e-6)  # type: ignore
     armnorm.dask.rms_norm(x, w, 1e-6)  # type: ignore
     armnorm.no_such_norm(x)  # type: ignore

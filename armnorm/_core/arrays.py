@@ -18,8 +18,9 @@ def _refuse_special_arrays(name: str, value: Any) -> None:
     if isinstance(value, np.ndarray):
         if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
             raise TypeError(
-                f"{name} is a masked array, whose mask would be ignored; "
-                f"pass a plain array, such as {name}.filled(0)"
+                f"{name} is a masked array, whose mask would be ignored; pass a plain array. "
+                "To leave the masked elements of an array a out of its statistics, call "
+                "armnorm.standardize(a.data, axis=..., where=~np.ma.getmaskarray(a))"
             )
     elif hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
         raise TypeError(

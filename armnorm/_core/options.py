@@ -30,7 +30,7 @@ def integer(name: str, value: Any, wanted: str = "an integer") -> int:
     raise TypeError(f"{name} must be {wanted}, not {value!r}")
 
 
-def _real_number(name: str, value: Any) -> float:
+def real_number(name: str, value: Any) -> float:
     if type(value) not in _PLAIN_NUMBERS:
         if isinstance(value, numbers.Number) and not isinstance(value, np.generic):
             real = not isinstance(value, bool | complex)
@@ -42,7 +42,7 @@ def _real_number(name: str, value: Any) -> float:
     try:
         return float(value)
     except OverflowError:
-        return math.inf
+        return math.inf if value > 0 else -math.inf
 
 
 def choice(name: str, value: object, choices: Mapping[Any, _T]) -> _T:
@@ -75,8 +75,8 @@ def axes_from(axis: int, ndim: int, name: str) -> Shape:
     return tuple(range(one_axis(axis, ndim, name), ndim))
 
 
-def eps(value: Any, name: str = "eps") -> float:
-    number = value if type(value) is float else _real_number(name, value)
+def not_negative(name: str, value: Any) -> float:
+    number = value if type(value) is float else real_number(name, value)
     if not 0.0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and not negative, not {value!r}")
     return number + 0.0  # not -0.0
@@ -87,7 +87,7 @@ def epsilon(value: Any) -> float:
     if type(value) is float and value == 1e-5:  # rounding would take a tenth of a short call
         return _ROUNDED_DEFAULT
     try:
-        rounded: float = _FLOAT32.unpack(_FLOAT32.pack(eps(value, "epsilon")))[0]
+        rounded: float = _FLOAT32.unpack(_FLOAT32.pack(not_negative("epsilon", value)))[0]
     except OverflowError:
         raise ValueError(f"epsilon must be finite as a float32, not {value!r}") from None
     return rounded
@@ -95,12 +95,12 @@ def epsilon(value: Any) -> float:
 
 def scale(value: Any) -> np.float64 | None:
     """lp_normalize's scale, as a weight."""
-    return _scale(value if type(value) in _PLAIN_NUMBERS else _real_number("scale", value))
+    return _scale(value if type(value) in _PLAIN_NUMBERS else real_number("scale", value))
 
 
 @lru_cache  # checking the value and making a scalar would take a fifth of a short call
 def _scale(value: float) -> np.float64 | None:
-    number = _real_number("scale", value)
+    number = real_number("scale", value)
     if not math.isfinite(number):
         raise ValueError(f"scale must be finite, not {value!r}")
     return None if number == 1.0 else np.float64(number + 0.0)  # the cache equates -0.0 and 0.0
@@ -108,7 +108,7 @@ def _scale(value: float) -> np.float64 | None:
 
 def norm_order(p: Any, allowed: Iterable[float] = (1, 2, math.inf)) -> float:
     with suppress(TypeError, ValueError):
-        if (order := _real_number("p", p)) in allowed and (order < math.inf or p == order):
+        if (order := real_number("p", p)) in allowed and (order < math.inf or p == order):
             return order
     largest = ", or inf for the largest magnitude" if math.inf in allowed else ""
     raise ValueError(f"p must be 1 or 2{largest}, not {p!r}")

@@ -1,9 +1,9 @@
-"""The shapes that a weight or a bias may have. Each check returns a view that broadcasts to x."""
+"""The shapes that a weight, bias or mask may have. Each check gives a view that broadcasts to x."""
 
 import math
 
 from armnorm._core.arrays import real_array
-from armnorm._core.types import Array, Shape
+from armnorm._core.types import Array, DType, Shape, name_of
 
 
 def _broadcasts(given: Shape, shape: Shape) -> bool:
@@ -100,3 +100,20 @@ def channel_or_group_parameter(name: str, value: object, shape: Shape, groups: i
             f"channel, ({shape[1]},), or for each group, ({groups},)"
         )
     return given.reshape(given.shape + (1,) * (len(shape) - 2))
+
+
+def check_mask(dtype: DType, given: Shape, shape: Shape) -> None:
+    """Floats are refused, since an additive attention mask has 0 where an element counts."""
+    if dtype.kind not in "biu":
+        raise TypeError(
+            f"where has dtype {name_of(dtype)}; it must hold booleans or integers, which are "
+            "true for the elements that count"
+        )
+    if len(given) != len(shape):
+        raise ValueError(
+            f"where has shape {given}, but it must have the {len(shape)} axes of x, of shape "
+            f"{shape}. Give it an axis of length 1 wherever it does not vary, as where[..., None] "
+            "and where[None] do"
+        )
+    if not _broadcasts(given, shape):
+        raise ValueError(f"where has shape {given}; it must broadcast to x's, {shape}")

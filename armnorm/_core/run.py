@@ -33,7 +33,7 @@ def _run_miss(
 ) -> Any:
     """The slow path: for a new layout, an argument that must be converted, or an overlap."""
     stop_tracing()
-    number = options.eps(eps)
+    number = options.not_negative("eps", eps)
     converted = convert_to_numpy(given, getattr(describe, "names", PUBLIC_NAMES))
     arrays = given | converted
     if outputs := outputs_among(given):

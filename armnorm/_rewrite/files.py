@@ -13,6 +13,8 @@ from google.protobuf.message import DecodeError
 from armnorm._rewrite import external_data
 from armnorm._rewrite.protos import tensors
 
+_SHARED_STORE_MARK = ".huggingface-shared-blobs"
+
 
 class Source(NamedTuple):
     proto: onnx.ModelProto  # a copy of the caller's, without its external data
@@ -42,14 +44,24 @@ def read(model: Any) -> Source:
     if unknown := {t.data_type for t in tensors(proto)} - onnx.helper.get_all_tensor_dtypes():
         raise ValueError(f"{name} holds a tensor of the unknown type {unknown.pop()}")
     data_files = external_data.files_of(proto, folder)
-    # Hugging Face's cache links a model and its data to files in one other folder.
-    homes = {folder.resolve(), *(path.resolve().parent for path in files)}
+    homes = _folders_for_data(folder, files)
     for path in data_files:
         if homes.isdisjoint(Path(os.path.realpath(path)).parents):
             raise ValueError(f"the model's external data file {path} links outside its folder")
         if not path.is_file():
             raise FileNotFoundError(f"the model's external data file {path} is missing")
     return Source(proto, folder, files | data_files)
+
+
+def _folders_for_data(folder: Path, model_files: set[Path]) -> set[Path]:
+    """The folders in which a model's external data may lie, once links are followed.
+
+    Hugging Face's cache links a model and its data to files in the repository's folder of blobs.
+    Newer caches link those again, to a store of blobs that all their repositories share.
+    """
+    homes = {folder.resolve(), *(path.resolve().parent for path in model_files)}
+    stores = (above / "blobs" for above in folder.resolve().parents)
+    return homes | {store for store in stores if os.path.isfile(store / _SHARED_STORE_MARK)}
 
 
 def check_output(source: Source, output: Path, data: Path | None) -> None:

@@ -186,6 +186,25 @@ def test_external_data_behind_links(model):
     assert_runs_like("out.onnx", model)
 
 
+@pytest.mark.parametrize("shared", [["weights.bin"], ["weights.bin", "in.onnx"]], ids=str)
+def test_external_data_in_hugging_faces_shared_store(model, shared):
+    """Newer caches link a repository's large blobs to one store, each in a folder of its own."""
+    for folder in "repository/blobs", "repository/snapshots/main":
+        os.makedirs(folder)
+    save_outside(model, "repository/blobs/in.onnx")
+    for name in "in.onnx", "weights.bin":
+        os.symlink(f"../../blobs/{name}", f"repository/snapshots/main/{name}")
+    for name in shared:
+        os.makedirs(f"blobs/{name[:2]}")
+        os.rename(f"repository/blobs/{name}", f"blobs/{name[:2]}/{name}")
+        os.symlink(f"../../blobs/{name[:2]}/{name}", f"repository/blobs/{name}")
+    with pytest.raises(ValueError, match="links outside its folder"):
+        rewrite("repository/snapshots/main/in.onnx", "out.onnx")
+    Path("blobs/.huggingface-shared-blobs").write_text("1")
+    rewrite("repository/snapshots/main/in.onnx", "out.onnx")
+    assert_runs_like("out.onnx", model)
+
+
 @pytest.mark.parametrize("link", ["weights.bin", "inner"])
 @pytest.mark.parametrize("given_as", ["path", "bytes"])
 def test_a_link_out_of_the_models_folder_is_refused(model, link, given_as, monkeypatch):

@@ -28,6 +28,8 @@ _IN_CI = {
     ("aarch64", "newest"): "test_operators.py test_standard_nodes.py " + _ON_EVERY_RELEASE,
     ("aarch64", "oldest"): _ON_EVERY_RELEASE,
 }
+# The newest release adds in float16 on a core that can, which changes the chains that it widens.
+_CORES = {"newest": "neoverse-n1", "oldest": TARGETS["aarch64"].cpu}
 
 
 def packages(target: Target, age: str = "newest") -> Path:
@@ -103,6 +105,7 @@ def main() -> None:
         options = [".", "-m", ""] if given.all else selection.split()
         options += [f"--expect-wheel={emulate.wheel(target)}"]
         environment = {"PYTHONPATH": python_path(site), "PYTHONSAFEPATH": "1", **_QUIET}
+        environment["QEMU_CPU"] = _CORES[age]
         run(python, "-m", "pytest", "-q", *options, env=environment, cwd=ROOT / "tests/ort")
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools import cmake, compilers, library
-from tools.compilers import Compiler
+from tools.compilers import GCC_12, Compiler
 from tools.emulate import qemu, sysroot
-from tools.system import ROOT, Argument, need, output
+from tools.system import ROOT, Argument, output
 from tools.targets import TARGETS, host
 
 PROGRAMS = sorted(path.stem for path in ROOT.glob("tests/c/*.c"))
@@ -27,9 +27,9 @@ def _build(name: str, compiler: Compiler, flags: str = "") -> Path:
 
 def _emulator(name: str) -> list[Argument]:
     """For what the compiler of this name has built."""
-    target = TARGETS[_RUNS_ON.get(name, name)]
+    target = TARGETS["aarch64" if name == GCC_12 else _RUNS_ON.get(name, name)]
     command: list[Argument] = [qemu(target), "-cpu", target.cpu]
-    if name in compilers.GCC:
+    if name not in TARGETS:
         return [*command, "-L", compilers.libraries_of(name)]
     return [*command, "-L", sysroot(target)] if target.debian else command
 
@@ -46,15 +46,10 @@ def _prepare(name: str) -> tuple[Path, Sequence[Argument], list[str]]:
         return _build(name, Compiler(("gcc",)), _THREADS), _FIXED_ADDRESSES, ["threads"]
     if name == "asan" or host().name == "aarch64":
         return _build("asan", Compiler(("gcc",)), _MEMORY), _FIXED_ADDRESSES, PROGRAMS
-    # The host's cross compiler, because gcc 14's ASan crashes as it starts under QEMU.
-    triple = "aarch64-linux-gnu"
-    probe = f"{triple}-gcc -E -xc -include stdio.h /dev/null"
-    need(f"gcc-{triple} libc6-dev-arm64-cross", *probe.split())
-    gcc = Compiler((f"{triple}-gcc",), "Linux", (f"{triple}-ar",))
-    no_ptrace: list[Argument] = ["env", "ASAN_OPTIONS=detect_leaks=0", qemu(TARGETS["aarch64"])]
-    no_ptrace += ["-cpu", TARGETS["aarch64"].cpu, "-L", f"/usr/{triple}"]
+    # From gcc 14 on, ASan's runtime crashes as it starts under QEMU. Finding leaks needs ptrace.
+    emulator: list[Argument] = ["env", "ASAN_OPTIONS=detect_leaks=0", *_emulator(GCC_12)]
     unthreaded = [program for program in PROGRAMS if program != "threads"]
-    return _build(name, gcc, _MEMORY), no_ptrace, unthreaded
+    return _build(name, compilers.named(GCC_12), _MEMORY), emulator, unthreaded
 
 
 def main() -> None:

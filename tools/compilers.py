@@ -16,7 +16,8 @@ GCC = {
     "gcc-armv6": ("arm-linux-gnueabihf", ("-march=armv6", "-mfpu=vfp", "-marm")),
     "gcc-x86_64": ("x86_64-linux-gnu", ()),
 }
-GCC_12 = "gcc12-aarch64"  # Debian 12's, and so Raspberry Pi OS's. Only the benchmarks use it.
+# Debian 12's, and so Raspberry Pi OS's. The benchmarks and the sanitizers use it.
+GCC_12 = "gcc12-aarch64"
 _PACKAGES = [
     *(f"gcc-14-{triple.replace('_', '-')}" for triple, _ in GCC.values()),
     *(f"libc6-dev-{architecture}-cross" for architecture in ("arm64", "armhf", "amd64")),
@@ -47,6 +48,11 @@ def debian_13() -> Path:
     return debian_root("compilers", "trixie", None, _PACKAGES)
 
 
+def _debian_12() -> Path:
+    packages = ["gcc-12-aarch64-linux-gnu", "libc6-dev-arm64-cross", "libc6-dev"]
+    return debian_root("gcc-12", "bookworm", None, packages)
+
+
 def _gcc(name: str, root: Path, version: int, triple: str, flags: tuple[str, ...]) -> Compiler:
     """gcc's parts need their Debian's C library, so it finds each by a script in a -B folder."""
 
@@ -63,7 +69,9 @@ def _gcc(name: str, root: Path, version: int, triple: str, flags: tuple[str, ...
 
 
 def libraries_of(name: str) -> Path:
-    """Where QEMU finds the C library for what one of GCC has built."""
+    """Where QEMU finds the C library for what one of GCC, or GCC_12, has built."""
+    if name == GCC_12:
+        return _debian_12() / "usr/aarch64-linux-gnu"
     return debian_13() / "usr" / GCC[name][0]
 
 
@@ -74,12 +82,9 @@ def clang_19() -> Compiler:
 
 
 def named(name: str) -> Compiler:
-    """A target's compiler, one of GCC, or for "native" $CC."""
+    """A target's compiler, one of GCC, GCC_12, or for "native" $CC."""
     if name == "native":
         return Compiler(tuple(shlex.split(os.environ.get("CC", "cc"))))
     if name == GCC_12:
-        packages = ["gcc-12-aarch64-linux-gnu", "libc6-dev-arm64-cross", "libc6-dev"]
-        return _gcc(
-            name, debian_root("gcc-12", "bookworm", None, packages), 12, *GCC["gcc-aarch64"]
-        )
+        return _gcc(name, _debian_12(), 12, *GCC["gcc-aarch64"])
     return _gcc(name, debian_13(), 14, *GCC[name]) if name in GCC else zig(TARGETS[name])

@@ -17,12 +17,14 @@ enum { BLOCK_TERMS = 32, BLOCK_COLUMNS = 16 * BLOCK_TERMS };
         (total) = rounded;                                                              \
     } while (0)
 
+/* The columns of a row's next block, with so many left. The last block has at least 16. */
+static inline size_t block_length(size_t left) {
+    return left < BLOCK_COLUMNS + 16 ? left : BLOCK_COLUMNS;
+}
+
 /* A mean square between these two has lost nothing to underflow or overflow. */
 #define FLOAT_TINY 0x1p-80f
 #define FLOAT_VAST 0x1p120f
-
-/* The four factors at LAST_LANES + n keep a vector's last n lanes, and zero the others. */
-static const float LAST_LANES[] = {0, 0, 0, 0, 1, 1, 1};
 
 struct matrix {
     const float *x, *scale, *bias; /* scale and bias may be NULL; RMS norm has no bias here */

@@ -1,18 +1,12 @@
-/* What matrix_norm_row.c and rms_norm_row.c share: loads, stores and small helpers. */
+/* What matrix_norm_row.c and rms_norm_row.c share: batches, blocks, loads and stores. */
 #pragma once
 
 #include <arm_neon.h>
 #include <assert.h>
 
-/* None of these changes a value. UNROLL(i, n) is a for loop that is fully unrolled. IN_ORDER(v) is
- * a scheduling barrier. OPAQUE(p) and OPAQUE_COPY(v) hide a pointer or a vector from the optimiser.
- */
-#include "arch/neon/barriers.h"
-#include "kernel/compiler.h"
-
-/* The arguments, BLOCK_COLUMNS = 512, and the range FLOAT_TINY = 2^-80 to FLOAT_VAST = 2^120. */
 #include "arch/backends.h"
-#include "kernel/matrix.h"
+#include "kernel/compiler.h" /* UNROLL(i, n), a for loop that is fully unrolled */
+#include "kernel/matrix.h" /* struct matrix, the blocks of 512 columns, FLOAT_TINY and FLOAT_VAST */
 
 enum { BATCH_ROWS = 64 };
 
@@ -24,61 +18,78 @@ INLINE size_t rows_per_batch(size_t columns) {
     return rows;
 }
 
-/* Kahan's summation: `compensation` keeps what rounding has taken from the total. */
-INLINE float32x4_t add_compensated(float32x4_t total, float32x4_t term, float32x4_t *compensation) {
-    float32x4_t addend = vaddq_f32(term, *compensation), rounded = vaddq_f32(total, addend);
-    *compensation = vsubq_f32(addend, vsubq_f32(rounded, total));
-    return rounded;
-}
-
-/* One row's statistic, for a by-lane instruction. gcc would spread it over a register of its own
- * before the loop, and run out of those. */
-INLINE float lane(float32x4_t *v, size_t row, size_t mr) {
-#ifndef __clang__
-    if (mr > 1) *v = OPAQUE_COPY(*v);
-#endif
-    (void)mr;
-    return (*v)[row];
-}
-
 INLINE bool all_lanes(uint32x4_t mask) {
-    uint16x4_t narrow = vmovn_u32((uint32x4_t)OPAQUE_COPY((float32x4_t)mask));
-    return vget_lane_u64((uint64x1_t)narrow, 0) == UINT64_MAX;
+    return vget_lane_u64((uint64x1_t)vmovn_u32(mask), 0) == UINT64_MAX;
 }
 
-/* One ld1 moves 16 floats, and advances its pointer too. gcc copies registers to line four
- * up for that, so it gets a load for each vector, which `volatile` keeps where it is written. A
- * lone row shares no loads, and has so many that gcc should pair them. */
-INLINE float32x4x4_t load16(const float **from, size_t advance, bool lone_row) {
-    float32x4x4_t v;
+/* pointer += floats. The empty asm keeps the pointer in a register of its own, where a load or a
+ * store can advance it. Otherwise the compiler shares one index, and adds it to each pointer. */
+#define ADVANCE(pointer, floats)     \
+    ({                               \
+        (pointer) += (floats);       \
+        __asm__("" : "+r"(pointer)); \
+    })
+
+/* ---- A step: 16 floats in four registers ---- */
+
+typedef float32x4x4_t step;
+
+/* load_step is for rows that go together, load_lone_step for a row alone, and reload_step for an
+ * address that was just read. They differ only in what they allow the compiler. */
 #ifdef __clang__
-    v = vld1q_f32_x4(*from), (void)lone_row;
-    *from += advance;
-    OPAQUE(*from);
+INLINE step load_step(const float *from) { return vld1q_f32_x4(from); }
+INLINE step load_lone_step(const float *from) { return vld1q_f32_x4(from); }
+INLINE void store_step(float *to, step v) { vst1q_f32_x4(to, v); }
+
+/* The empty asm keeps clang from replacing this load by four copies of an earlier one. */
+INLINE step reload_step(const float *from) {
+    __asm__("" ::: "memory");
+    return load_step(from);
+}
 #else
-    typedef volatile float32x4_t single __attribute__((aligned(4), may_alias));
-    if (lone_row)
-        UNROLL(k, 4) v.val[k] = vld1q_f32(*from + 4 * k);
-    else
-        UNROLL(k, 4) v.val[k] = ((const single *)*from)[k];
-    *from += advance;
-#endif
+/* gcc copies registers to line up four for ld1 and st1, so it moves each vector by itself.
+ * `volatile` keeps the loads where they are written. */
+INLINE step load_step(const float *from) {
+    typedef volatile float32x4_t vector __attribute__((aligned(4), may_alias));
+    step v;
+    UNROLL(k, 4) v.val[k] = ((const vector *)from)[k];
     return v;
 }
 
-INLINE void store16(float **to, float32x4x4_t v) {
-#ifdef __clang__
-    vst1q_f32_x4(*to, v);
-#else
-    UNROLL(k, 4) vst1q_f32(*to + 4 * k, v.val[k]);
-#endif
-    *to += 16;
-    OPAQUE(*to);
+/* A lone row shares no loads, so it has many. Without `volatile`, gcc may pair them. */
+INLINE step load_lone_step(const float *from) {
+    step v;
+    UNROLL(k, 4) v.val[k] = vld1q_f32(from + 4 * k);
+    return v;
 }
+
+INLINE void store_step(float *to, step v) {
+    UNROLL(k, 4) vst1q_f32(to + 4 * k, v.val[k]);
+}
+INLINE step reload_step(const float *from) { return load_step(from); }
+#endif
+
+INLINE step times(step v, float factor) {
+    UNROLL(k, 4) v.val[k] = vmulq_n_f32(v.val[k], factor);
+    return v;
+}
+
+/* ---- The tail: what a row has after its last step ---- */
+
+/* A tail has up to three whole vectors. Unrolled, they need no pointer to move. */
+#define EACH_TAIL_VECTOR(k, tail) \
+    UNROLL(k, 3)                  \
+        if (k < (tail) / 4)
 
 /* `width` is 4 floats, or 1. */
 INLINE float32x4_t load_tail(const float *from, size_t width) {
-    return IN_ORDER(width == 4 ? vld1q_f32(from) : vld1q_dup_f32(from));
+    return width == 4 ? vld1q_f32(from) : vld1q_dup_f32(from);
+}
+
+/* As in reload_step, a load is cheaper than a copy that the next instruction must wait for. */
+INLINE float32x4_t reload_tail(const float *from, size_t width) {
+    __asm__("" ::: "memory");
+    return load_tail(from, width);
 }
 
 INLINE void store_tail(float *to, size_t width, float32x4_t v) {
@@ -86,13 +97,8 @@ INLINE void store_tail(float *to, size_t width, float32x4_t v) {
     if (width == 1) vst1q_lane_f32(to, v, 0);
 }
 
-/* For a row's last 1 to 3 floats: loads its last four, and zeroes those that are summed already. */
-INLINE float32x4_t load_last(const float *from, size_t count) {
-    return vmulq_f32(vld1q_f32(from + count - 4), vld1q_f32(LAST_LANES + count));
-}
-
-/* One statistic of 1 or 4 rows, if the caller wants it. */
-INLINE void store_statistic(float *all_rows, size_t row, size_t mr, float32x4_t v) {
-    if (all_rows && mr == 4) vst1q_f32(all_rows + row, v);
-    if (all_rows && mr == 1) vst1q_lane_f32(all_rows + row, v, 0);
+/* For a tail's last 1 to 3 floats: loads the row's last four, and zeroes those already summed. */
+INLINE float32x4_t load_last(const float *tail, size_t length) {
+    static const float keep[] = {0, 0, 0, 0, 1, 1, 1};
+    return vmulq_f32(vld1q_f32(tail + length - 4), vld1q_f32(keep + length % 4));
 }

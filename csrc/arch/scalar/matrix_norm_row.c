@@ -1,107 +1,87 @@
 /* Layer norm and RMS norm of a contiguous float32 matrix, in plain C: the fallback for any CPU, and
  * the specification of the NEON kernels of the same names. Their last bits differ, chiefly because
- * NEON fuses its multiply-adds. */
+ * NEON fuses its multiply-adds.
+ *
+ * Each kernel returns at the first row whose sums are not accurate, and the general kernel takes
+ * over. Both add in the same order, so a row has the same bits in either. */
 #include <math.h>
 
 #include "arch/backends.h"
-#include "kernel/compiler.h" /* UNROLL(i, n), a for loop that is fully unrolled */
 #include "kernel/matrix.h"
 
-/* Four floats, with the usual operators. On a CPU without vectors they are four variables. */
-typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
-#define FOUR_AT(pointer) (*(four *)(pointer))
+/* ---- The sums ---- */
 
-struct sums {
-    float sum, squares;
-};
+static inline float term(float x, bool squared) { return squared ? x * x : x; }
 
 /* Sixteen partial sums keep the rounding errors small. They are folded into four, which take the
- * tail. The general kernel adds in this order too. */
-INLINE struct sums sum_block(bool rms, const float *x, size_t columns) {
-    four sums[4] = {0}, squares[4] = {0};
+ * columns that are left. The row's last column goes to the last of those. */
+static inline float sum_block(const float *x, size_t length, bool squared) {
+    float sixteen[16] = {0}, four[4];
     size_t i = 0;
-    for (; i + 16 <= columns; i += 16)
-        UNROLL(k, 4) {
-            four v = FOUR_AT(x + i + 4 * k);
-            if (!rms) sums[k] += v;
-            squares[k] += v * v;
-        }
-    four sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    four square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    for (; i < columns; i += 4) { /* the last four ends with the row, and counts only what is new */
-        four v = FOUR_AT(x + (i + 4 <= columns ? i : columns - 4));
-        if (i + 4 > columns) v *= FOUR_AT(LAST_LANES + columns - i);
-        if (!rms) sum += v;
-        square += v * v;
-    }
-    return (struct sums){(sum[0] + sum[1]) + (sum[2] + sum[3]),
-                         (square[0] + square[1]) + (square[2] + square[3])};
+    for (; i + 16 <= length; i += 16)
+        for (size_t k = 0; k < 16; k++) sixteen[k] += term(x[i + k], squared);
+    for (size_t k = 0; k < 4; k++)
+        four[k] = (sixteen[k] + sixteen[k + 4]) + (sixteen[k + 8] + sixteen[k + 12]);
+    for (; i + 4 <= length; i += 4)
+        for (size_t k = 0; k < 4; k++) four[k] += term(x[i + k], squared);
+    for (; i < length; i++) four[4 - (length - i)] += term(x[i], squared);
+    return (four[0] + four[1]) + (four[2] + four[3]);
 }
 
-/* Kahan's summation: `compensation` keeps what rounding has taken from the total. */
-INLINE void add_compensated(float *total, float *compensation, float term) {
-    float addend = term + *compensation, rounded = *total + addend;
-    *compensation = addend - (rounded - *total);
-    *total = rounded;
+/* The mean of x, or of x^2. */
+static inline float mean_of(const float *x, size_t columns, bool squared) {
+    size_t length = block_length(columns);
+    float total = sum_block(x, length, squared), compensation = 0;
+    for (size_t i = length; i < columns; i += length) {
+        length = block_length(columns - i);
+        ADD_COMPENSATED(total, compensation, sum_block(x + i, length, squared));
+    }
+    return total * (1.0f / columns);
 }
 
-INLINE struct sums sum_row(bool rms, const float *x, size_t columns) {
-    if (columns < BLOCK_COLUMNS + 16) return sum_block(rms, x, columns);
-    struct sums total = {0}, compensation = {0};
-    for (size_t i = 0, count; i < columns; i += count) {
-        count = columns - i < BLOCK_COLUMNS + 16 ? columns - i : BLOCK_COLUMNS;
-        struct sums block = sum_block(rms, x + i, count);
-        add_compensated(&total.sum, &compensation.sum, block.sum);
-        add_compensated(&total.squares, &compensation.squares, block.squares);
-    }
-    return total;
-}
+/* ---- The norms ---- */
 
-INLINE void normalize_row(const float *x, float mean, float rstd, const float *scale,
-                          const float *bias, float *y, size_t columns) {
-    size_t i = 0;
-#pragma GCC unroll 4
-    for (; i < columns / 4 * 4; i += 4) {
-        four z = (FOUR_AT(x + i) - mean) * rstd;
-        if (scale) z *= FOUR_AT(scale + i);
-        if (bias) z += FOUR_AT(bias + i);
-        FOUR_AT(y + i) = z;
-    }
-    for (; i < columns; i++) {
-        float z = (x[i] - mean) * rstd;
-        if (scale) z *= scale[i];
-        if (bias) z += bias[i];
-        y[i] = z;
-    }
-}
-
-/* RMS norm is layer norm about a mean of 0. */
-INLINE size_t norm_rows(bool rms, const struct matrix *m) {
+size_t armnorm_matrix_norm_row_scalar(const struct matrix *m) {
     size_t columns = m->columns;
-    float per_column = 1.0f / columns;
+    const float *scale = m->scale, *bias = m->bias;
     for (size_t row = 0; row < m->rows; row++) {
         const float *x = m->x + row * columns;
-        struct sums sums = sum_row(rms, x, columns);
-        float mean = rms ? 0 : sums.sum * per_column;
-        float variance = sums.squares * per_column - mean * mean, padded = variance + m->epsilon;
-        /* While mean^2 <= variance, cancellation at most doubles the error of the sums. */
-        bool accurate = rms ? FLOAT_TINY <= padded : mean * mean + FLOAT_TINY <= variance;
-        if (!(accurate && padded <= FLOAT_VAST)) return row;
-        float rstd = 1 / sqrtf(padded);
+        float *y = m->y + row * columns;
 
+        float mean = mean_of(x, columns, false);
+        float variance = mean_of(x, columns, true) - mean * mean;
+        /* While mean^2 <= variance, cancellation at most doubles the error of the sums. NaN fails
+         * the test. */
+        if (!(mean * mean + FLOAT_TINY <= variance && variance + m->epsilon <= FLOAT_VAST))
+            return row;
+        float rstd = 1 / sqrtf(variance + m->epsilon);
         if (m->mean) m->mean[row] = mean;
         if (m->variance) m->variance[row] = variance;
         if (m->rstd) m->rstd[row] = rstd;
-        /* Four copies, so that no loop tests for the parameters. */
-        const float *scale = m->scale, *bias = rms ? NULL : m->bias;
-        float *y = m->y + row * columns;
-        if (scale && bias) normalize_row(x, mean, rstd, scale, bias, y, columns);
-        if (scale && !bias) normalize_row(x, mean, rstd, scale, NULL, y, columns);
-        if (!scale && bias) normalize_row(x, mean, rstd, NULL, bias, y, columns);
-        if (!scale && !bias) normalize_row(x, mean, rstd, NULL, NULL, y, columns);
+
+        for (size_t i = 0; i < columns; i++) {
+            float z = (x[i] - mean) * rstd;
+            if (scale) z *= scale[i];
+            if (bias) z += bias[i];
+            y[i] = z;
+        }
     }
     return m->rows;
 }
 
-size_t armnorm_matrix_norm_row_scalar(const struct matrix *m) { return norm_rows(false, m); }
-size_t armnorm_rms_norm_row_scalar(const struct matrix *m) { return norm_rows(true, m); }
+size_t armnorm_rms_norm_row_scalar(const struct matrix *m) {
+    size_t columns = m->columns;
+    const float *scale = m->scale;
+    for (size_t row = 0; row < m->rows; row++) {
+        const float *x = m->x + row * columns;
+        float *y = m->y + row * columns;
+
+        float plus_epsilon = mean_of(x, columns, true) + m->epsilon;
+        if (!(FLOAT_TINY <= plus_epsilon && plus_epsilon <= FLOAT_VAST)) return row;
+        float rstd = 1 / sqrtf(plus_epsilon);
+        if (m->rstd) m->rstd[row] = rstd;
+
+        for (size_t i = 0; i < columns; i++) y[i] = scale ? x[i] * rstd * scale[i] : x[i] * rstd;
+    }
+    return m->rows;
+}

@@ -56,9 +56,3 @@ def test_quickstart():
     done = python(ROOT / "examples/quickstart.py")
     assert done.returncode == 0, done.stderr
     assert len(re.findall(r"->  mean +-?0\.0000, std (?:1\.0000|0\.999)", done.stdout)) == 4
-
-
-def test_padded_speech():
-    done = python(ROOT / "examples/padded_speech.py")
-    assert done.returncode == 0, done.stderr
-    assert float(re.search(r"at most (\S+)\narmnorm .* ms\nNumPy .* ms", done.stdout)[1]) < 1e-5

@@ -106,6 +106,7 @@ def test_a_call_is_not_changed_by_the_one_before(call):
         assert outcome(call, arguments()) == plain, variation
 
 
+@pytest.mark.needs("scalar")
 @pytest.mark.parametrize("call", CALLS)
 def test_a_plan_follows_the_backend(call):
     def result():

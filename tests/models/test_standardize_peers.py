@@ -1,5 +1,7 @@
 """standardize beside the functions that it stands in for."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -9,7 +11,7 @@ import transformers
 
 import armnorm
 
-from support import assert_same_bits, normal
+from support import ROOT, assert_same_bits, normal, python
 
 LENGTHS = np.array([800, 321, 17])
 VALID = np.arange(800) < LENGTHS[:, None]
@@ -76,3 +78,9 @@ def test_tensors_as_x_mask_and_out():
         tensor, where = torch.tensor(x), torch.tensor(VALID).to(kind)
         assert armnorm.standardize(tensor, axis=1, where=where, out=tensor) is tensor
         assert_same_bits(tensor.numpy(), right)
+
+
+def test_the_example_agrees_with_numpy():
+    done = python(ROOT / "examples/padded_speech.py")
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"at most (\S+)\narmnorm .* ms\nNumPy .* ms", done.stdout)[1]) < 1e-5

@@ -42,11 +42,12 @@ def test_a_missing_extra_names_its_install_command():
 
 
 def test_backends_are_different_code():
+    """32-bit NEON rounds a plain norm just as the scalar code does, but not an activation."""
     x, results = np.random.default_rng(0).standard_normal((9, 999), np.float32), set()
     for name in armnorm.available_backends():
         armnorm.set_backend(name)
         assert armnorm.get_backend() == name
-        results.add(armnorm.layer_norm(x, x[0], x[1]).tobytes())
+        results.add(armnorm.layer_norm(x, x[0], x[1], activation="silu").tobytes())
     assert len(results) == len(armnorm.available_backends())
 
 

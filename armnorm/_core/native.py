@@ -39,6 +39,7 @@ cache: dict[bytes, Any] = _kernels.cache
 prepare: Callable[..., tuple[object, bytes]] = _kernels.prepare
 bind: Callable[..., Any] = _kernels.bind
 bind_trusted: Callable[..., Any] = _kernels.bind_trusted
+check_guards: Callable[[tuple[Any, ...], object, object], Any] = _kernels.check_guards
 stride_pattern: Callable[[object], bytes | None] = _kernels.stride_pattern
 tensor: Callable[[object], tuple[Any, ...] | None] = _kernels.tensor
 run: Callable[[bytes], int] = lib.armnorm_python_run

@@ -19,9 +19,8 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 from torch.utils._device import DeviceContext
 
-from armnorm._core.native import bind_trusted
+from armnorm._core.native import bind_trusted, check_guards
 from armnorm._core.run import run
-from armnorm._torch.guard_code import GuardFunction
 from armnorm._torch.guards import Guards
 from armnorm._torch.prepare import prepare_call
 from armnorm._torch.recognize import Recognizer, recognizer_for
@@ -35,7 +34,9 @@ class Patch:
     """A patched module's state. Shallow copies may share one, so new guards get a new Patch."""
 
     calls: Calls = field(default_factory=Calls)
-    check_guards: GuardFunction = lambda module, state: None  # So the first call finds the guards.
+    guards: tuple[Any, ...] = (
+        None,
+    ) * 6  # No module passes these, so the first call finds its own.
     recognizer: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -81,10 +82,9 @@ def _normalize(module: Any, state: dict[str, Any], original: Any, patch: Patch, 
         return "forward-mode gradients are being recorded"
 
     # The module must still be the one that was traced.
-    check_guards = patch.check_guards
-    if (parameters := check_guards(module, state)) is None:
+    if (parameters := check_guards(patch.guards, module, state)) is None:
         patch = _guard_again(module, original, patch)
-        if (parameters := patch.check_guards(module, state)) is None:
+        if (parameters := check_guards(patch.guards, module, state)) is None:
             return "what its forward depends on keeps changing"
     weight, bias = parameters
     if is_grad_enabled() and _need_gradients(x, weight, bias):
@@ -117,7 +117,7 @@ def _guard_again(module: Any, original: Any, patch: Patch) -> Patch:
     guards = Guards(module, type(module), original)
     # Refused guards may hold this module's own objects, which no cache must keep.
     recognizer = Recognizer(guards) if guards.refusal else recognizer_for(guards)
-    patch = Patch(patch.calls, recognizer.check_guards, recognizer)
+    patch = Patch(patch.calls, recognizer.packed_guards, recognizer)
     if PATCH in vars(module):  # Another thread may have unpatched it.
         vars(module)[PATCH] = patch
     return patch

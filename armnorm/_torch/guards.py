@@ -13,6 +13,7 @@ import numbers
 import sys
 import warnings
 from functools import lru_cache
+from itertools import chain
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -76,6 +77,16 @@ class Guards:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Guards) and self._identity() == other._identity()
 
+    def pack(self) -> tuple[Any, ...]:
+        """The guards as csrc/python/guards.c tests them."""
+        packed = [self.kind, ABSENT, self.weight or None, self.bias or None]
+        packed += "_parameters", "_buffers"
+        for name, value in self.attributes.items():
+            packed += None, name, value
+        for name in self.empty_buffers:
+            packed += "_buffers", name, None
+        return *packed, *chain(*self.outside.values())
+
     def stand_in(self, parameters: dict[str, Any]) -> Any:
         """A module that has nothing but what is guarded, so that a trace can depend on no more."""
         module: Any = object.__new__(self.kind)
@@ -103,7 +114,7 @@ class Guards:
             raise _could_change(f"self.{name}")
         own = vars(module).get(name, ABSENT)
         in_class = _defined_in(self.kind, name) is not _defined_in(nn.Module, name)
-        is_tensor = isinstance(tensor_named(vars(module), name), Tensor)
+        is_tensor = isinstance(_tensor_named(vars(module), name), Tensor)
         if not in_class and (is_tensor or (own is ABSENT and name in module._parameters)):
             self.parameters.append(name)
         elif own is ABSENT and module._buffers.get(name, ABSENT) is None:
@@ -190,7 +201,7 @@ class Guards:
                         self._follow(module, base, attribute)
 
 
-def tensor_named(state: dict[str, Any], name: str) -> Any:
+def _tensor_named(state: dict[str, Any], name: str) -> Any:
     """An attribute, parameter or buffer of the module with this __dict__; or else ABSENT."""
     for place in (state, state["_parameters"], state["_buffers"]):
         if name in place:

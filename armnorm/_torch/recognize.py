@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from armnorm._core.native import stride_pattern
 from armnorm._torch.algebra import Normalized
-from armnorm._torch.guard_code import compile_guards
 from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.threads import on_this_thread
 from armnorm._torch.trace import Trace
@@ -36,7 +35,7 @@ class Recognizer:
     """The results of tracing. Modules with equal guards, such as a model's layers, share one."""
 
     def __init__(self, guards: Guards) -> None:
-        self.guards, self.check_guards = guards, compile_guards(guards)
+        self.guards, self.packed_guards = guards, guards.pack()
         # _known[kind of input][axes whose lengths the forward used][those lengths] is the match,
         # or the reason why there is none. So a new sequence length usually needs no new trace.
         self._known: dict[Any, dict[tuple[int, ...], dict[tuple[int, ...], Match | str]]] = {}

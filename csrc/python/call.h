@@ -91,3 +91,8 @@ PyObject *armnorm_python_bind(PyObject *module, PyObject *const *values, Py_ssiz
                               PyObject *names);
 PyObject *armnorm_python_bind_trusted(PyObject *module, PyObject *const *values, Py_ssize_t count,
                                       PyObject *names);
+
+/* ---- guards.c ---- */
+
+PyObject *armnorm_python_check_guards(PyObject *extension, PyObject *const *values,
+                                      Py_ssize_t count);

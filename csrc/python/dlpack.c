@@ -242,8 +242,10 @@ bool armnorm_read_tensor(PyObject *object, struct view *view, enum tensor_checks
     if (!view->data) return true; /* it has no elements */
     /* A negated view's values are not those in its memory. */
     if (!is_false(call_or_null(torch->is_neg, object))) return false;
-    return has_memory(object, torch, view) &&
-           (checks == TRUST_TENSORS || fits_storage(object, torch, view));
+    if (checks != TRUST_TENSORS)
+        return has_memory(object, torch, view) && fits_storage(object, torch, view);
+    /* Most addresses lie above 256 GB, which is too large an offset for a freed tensor. */
+    return (uint64_t)(uintptr_t)view->data >> 38 || has_memory(object, torch, view);
 }
 
 bool armnorm_tensor_address(PyObject *object, char **address) {

@@ -9,6 +9,7 @@ int armnorm_complete_module(uintptr_t id) {
         {"prepare", armnorm_python_prepare, METH_VARARGS, NULL},
         {"bind", (void *)armnorm_python_bind, METH_FASTCALL | METH_KEYWORDS, NULL},
         {"bind_trusted", (void *)armnorm_python_bind_trusted, METH_FASTCALL | METH_KEYWORDS, NULL},
+        {"check_guards", (void *)armnorm_python_check_guards, METH_FASTCALL, NULL},
         {"stride_pattern", armnorm_python_stride_pattern, METH_O, NULL},
         {"tensor", armnorm_python_tensor, METH_O, NULL},
         {0},

@@ -23,6 +23,7 @@ import armnorm
 from armnorm._core import native
 from armnorm._torch import threads
 from armnorm._torch.forward import original_class
+from armnorm._torch.guards import ABSENT
 from armnorm.torch import patch, unpatch
 
 from support import ROOT, assert_documented, run_examples, run_script
@@ -290,6 +291,17 @@ def test_openmp_pins_the_main_thread_and_not_the_pool(first, confined):
     assert sorted(os.sched_getaffinity(int(worker))) == {cpus}
     assert len(os.sched_getaffinity(0)) == 1
     """, **setting)  # fmt: skip
+
+
+@torch.no_grad()
+def test_checking_the_guards_keeps_no_reference():
+    (module, _, calls), x = pair(KNOWN["a weight and a bias that are buffers"]), torch.randn(4, 8)
+    module(x)
+    watched = module.weight, module.bias, module.eps, module._buffers, functional.layer_norm, ABSENT
+    before = list(map(sys.getrefcount, watched))
+    for _ in range(10):
+        module(x)
+    assert (list(map(sys.getrefcount, watched)), calls.served) == (before, 11)
 
 
 def test_threads_share_a_module():

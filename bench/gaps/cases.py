@@ -239,3 +239,4 @@ def _draw_options(case: Case, random: Random, options: list[str]) -> None:
         case.out = sometimes("out", 0.15, ["in place"], case.out)
     if case.interface == "dask":
         case.out, case.chunks = "", random.choice(["whole rows", "split rows"])
+        case.statistics &= case.function != "standardize"  # whose lazy form has none

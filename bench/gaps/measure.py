@@ -7,6 +7,7 @@ is timed by its CPU time, and a gain is the median of the rounds' ratios.
 import ctypes
 import math
 import time
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 from statistics import median, quantiles
@@ -56,7 +57,8 @@ def use_threads(count: int) -> None:
 
 def measure(case: Case, rounds: int, within: float = math.inf) -> Result:
     """A peer drops out after two calls unless it is `within` this factor of the fastest peer."""
-    with torch.inference_mode(), np.errstate(all="ignore"):
+    # Peers warn of overflow and of empty rows. The check finds those whose result is wrong.
+    with torch.inference_mode(), warnings.catch_warnings(action="ignore"):
         peers, left_out, ours = _checked_calls(case, arrays_for(case))
         seconds = {name: min(_time(call, 1), _time(call, 1)) for name, call in peers.items()}
         limit = within * min(seconds.values())

@@ -295,9 +295,10 @@ def test_openmp_pins_the_main_thread_and_not_the_pool(first, confined):
 
 @torch.no_grad()
 def test_checking_the_guards_keeps_no_reference():
-    (module, _, calls), x = pair(KNOWN["a weight and a bias that are buffers"]), torch.randn(4, 8)
+    module, x = KNOWN["a weight and a bias that are buffers"](), torch.randn(4, 8)
+    calls = patch(module).calls[""]
     module(x)
-    watched = module.weight, module.bias, module.eps, module._buffers, functional.layer_norm, ABSENT
+    watched = module.weight, module.normalized_shape, module._buffers, functional.layer_norm, ABSENT
     before = list(map(sys.getrefcount, watched))
     for _ in range(10):
         module(x)

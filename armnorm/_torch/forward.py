@@ -23,7 +23,11 @@ def original_class(module: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def subclass_of(original: Any) -> Any:
+    """The class that patched modules of the class `original` have."""
+
     def __reduce_ex__(self: Any, protocol: int) -> Any:
+        """pickle cannot find the subclass by its name. So a pickle or copy is made as one of the
+        original class, which `revive` then patches."""
         if PATCH not in vars(self):
             remove(self)
             return original.__reduce_ex__(self, protocol)
@@ -92,5 +96,6 @@ class PatchedForward:
 
 
 def _drop_stored_forward(module: Any) -> None:
+    """Takes a PatchedForward's forward off a module that an old pickle has given one."""
     if isinstance(getattr(vars(module).get("forward"), "__self__", None), PatchedForward):
         del vars(module)["forward"]

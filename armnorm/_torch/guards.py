@@ -2,8 +2,8 @@
 
 A trace shows what a forward did once. It does the same next time only if its code, the attributes
 that it reads and the globals that it reads are the same. So these are listed here, from the names
-in its code, and compared before each call. What could change unseen, such as a config object,
-cannot be guarded: a forward that needs one is left alone.
+in its code, and csrc/python/guards.c compares them before each call. What could change unseen,
+such as a config object, cannot be guarded: a forward that needs one is left alone.
 """
 
 import builtins

@@ -1,4 +1,4 @@
-"""From what a module was found to compute to a prepared call (see armnorm/_core).
+"""Turns the formula that a trace has found into a prepared call (see armnorm/_core).
 
 A call's key holds the recognizer and the layouts of x, the weight and the bias. So whatever is
 decided here is decided once for each layout, and a changed weight is seen on the very next call.
@@ -26,7 +26,8 @@ _TYPES = (torch.float32, torch.float16, torch.bfloat16)
 # What torch.compile's own code allocates with. It takes half the time of torch.empty_like.
 _empty = torch._C._dynamo.guards._empty_strided_cpu
 
-# Why a call with this key was left to the module, and the recognizer that the key names by address.
+# Why the calls with a key are left to the module. The key holds the recognizer's address, so the
+# entry also keeps the recognizer alive.
 _refusals: dict[bytes, tuple[str, Recognizer]] = {}
 
 
@@ -68,7 +69,7 @@ def _prepare(recognizer: Recognizer, x: Any, weight: Any, bias: Any) -> Bound:
 
 def _check_types(*dtypes: Any) -> None:
     if others := set(dtypes).difference(_TYPES):
-        raise Unrecognized(f"it works in {others.pop()}, and the patch in float32 or 16-bit floats")
+        raise Unrecognized(f"it uses {others.pop()}; the patch takes float32 and 16-bit floats")
 
 
 def _view(tensor: Any) -> Any:

@@ -16,7 +16,7 @@ from armnorm._torch.guards import Guards, Unrecognized
 from armnorm._torch.threads import on_this_thread
 from armnorm._torch.trace import Trace
 
-_MAX_TRACES = 1024
+_MAX_TRACES = 1024  # A recognizer forgets its results after this many, to bound its memory.
 
 
 class Match(NamedTuple):

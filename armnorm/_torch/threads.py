@@ -26,7 +26,8 @@ _PARALLEL = ctypes.cast(getattr(_TORCH, "GOMP_parallel", 0), ctypes.c_void_p).va
 
 
 def run_for(rows: int, length: int) -> Run:
-    """What runs a job of this size. torch never shares out a lone row, so that goes to the pool."""
+    """The function that runs a job of this size. torch never gives a single row to its OpenMP
+    threads, so a long one goes to armnorm's pool."""
     if rows * length < _SHARED_FROM:
         return native.run
     return partial(_run_on_threads, _PARALLEL if rows > 1 else 0)
@@ -39,8 +40,9 @@ def _run_on_threads(parallel: int, call: bytes) -> int:
 @contextmanager
 def on_this_thread() -> Iterator[None]:
     """Keeps torch's operations off the OpenMP threads. torch.set_num_threads(1) will not do, since
-    it also holds for threads that start meanwhile, and it starts a pool for other operations."""
+    it would also limit threads that start meanwhile, and it starts a thread pool of its own."""
     count = torch.get_num_threads()  # A thread's first call of this sets OpenMP's count.
+    # Where torch was built without the library, int stands in as a function that does nothing.
     set_count = _TORCH.omp_set_num_threads if _PARALLEL else int
     set_mkl_count = getattr(_TORCH, "MKL_Set_Num_Threads_Local", int)  # Only x86-64 has MKL.
     set_count(1)

@@ -23,6 +23,8 @@ Origins: TypeAlias = tuple[int | None, ...]
 
 
 class Value(NamedTuple):
+    """What a tensor in the trace stands for."""
+
     term: Term
     origins: Origins
 
@@ -317,7 +319,8 @@ def _share_memory(a: Any, b: Any) -> bool:
 
 @cache
 def _default_eps(dtype: Any) -> float:
-    """What rms_norm takes for None: the type's own eps in some releases, float32's in others."""
+    """The eps that rms_norm uses when it is given None. That is the type's own eps in some
+    releases of torch and float32's in others, so this finds out from a result."""
     own = torch.finfo(dtype).eps
     x = torch.full((2,), math.sqrt(own), dtype=dtype, device="cpu")
     return float(own if torch.rms_norm(x, (2,))[0] < 0.9 else torch.finfo(torch.float32).eps)
@@ -363,5 +366,5 @@ _RULES: dict[Any, Callable[..., Value]] = {
         move: partial(Trace._moved, move=move)
         for move in _spellings("permute transpose movedim swapaxes squeeze unsqueeze")
     },
-    functional.instance_norm: Trace._instance_norm,  # torch's own has another order of arguments
+    functional.instance_norm: Trace._instance_norm,  # torch.instance_norm has other arguments.
 }

@@ -1,9 +1,15 @@
-"""Fit the polynomials of csrc/kernel/activation-inl.h, and print them as C with their errors."""
+"""Fit the polynomials of csrc/kernel/activation-inl.h, and print them as C with their errors.
+
+It needs mpmath: pip install --group fit
+"""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import mpmath
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -52,7 +58,7 @@ def fit_exp_ratio() -> None:
     c, k = (float(np.float32(value)) for value in least_maximum(basis, REDUCED**2 * tanh))
     even = c + REDUCED**2
     found = (even - k * REDUCED) / (even + k * REDUCED)
-    report("EXP_RATIO", np.array([c, k]), found * np.exp(REDUCED) - 1)
+    report("EXP_EVEN, EXP_ODD", np.array([c, k]), found * np.exp(REDUCED) - 1)
 
 
 def fit_normal_tail() -> None:
@@ -69,7 +75,62 @@ def fit_normal_tail() -> None:
     print(f"NORMAL_TAIL reaches {UNDERFLOW} at {limit:.3f}")
 
 
+# ---- In double. These fits need more digits than a double has. ----
+
+Precise = NDArray[Any]  # of mpmath's numbers
+
+
+def precise_minimax(
+    x: Precise, target: Precise, weight: Precise, degrees: tuple[int, int]
+) -> tuple[Precise, Precise]:
+    """The ratio P / Q of these degrees that is nearest to the target, lowest coefficients first.
+    Q's highest is 1. Each round fits P - target * Q, which is linear, over the last round's Q."""
+    upper, lower = (np.vander(x, degree + 1, increasing=True) for degree in degrees)
+    basis, goal = np.hstack([upper, -target[:, None] * lower[:, :-1]]), target * lower[:, -1]
+    emphasis = denominator = np.ones_like(x)
+    for round_number in range(30):
+        weighted = basis.T * (emphasis * (weight / denominator) ** 2)
+        fit = mpmath.lu_solve((weighted @ basis).tolist(), (weighted @ goal).tolist())
+        p, q = np.split(np.array([*fit, 1]), [degrees[0] + 1])
+        denominator = lower @ q
+        if round_number >= 5:  # Q has settled, so Lawson's reweighting can begin
+            emphasis = emphasis * np.abs((upper @ p / denominator - target) * weight)
+    return p, q
+
+
+def rounded(coefficients: Precise) -> Precise:
+    return np.array([mpmath.mpf(float(c)) for c in coefficients])
+
+
+def report_doubles(errors: Precise, **tables: Precise) -> None:
+    for name, coefficients in tables.items():
+        print(f"{name}[] = {{{', '.join(repr(float(c)) for c in coefficients)}}};")
+    print(f"within {float(np.abs(errors).max()) * 2**52:.1f} units of 2^-52")
+
+
+def fit_exp_ratio_in_double() -> None:
+    """exp(-r) = (E(r^2) - r O(r^2)) / (E(r^2) + r O(r^2)), so O / E = tanh(r / 2) / r."""
+    r = np.array(mpmath.linspace(0, mpmath.ln2 / 2, 100)[1:])
+    target = np.vectorize(mpmath.tanh)(r / 2) / r
+    odd, even = map(rounded, precise_minimax(r**2, target, r, (2, 2)))
+    tanh = r * polyval(r**2, odd) / polyval(r**2, even)
+    errors = (1 - tanh) / (1 + tanh) * np.vectorize(mpmath.exp)(r) - 1
+    report_doubles(errors, EXP_EVEN=even[:-1], EXP_ODD=odd)  # the kernel knows that E ends in 1
+
+
+def fit_normal_tail_in_double() -> None:
+    """Phi(-a) = exp(-a^2 / 2) P(a) / Q(a). The absolute error is what counts here too."""
+    a = np.array(mpmath.linspace(0, 3, 150)) ** 2
+    tail, gaussian = np.vectorize(mpmath.ncdf)(-a), np.vectorize(mpmath.exp)(-(a**2) / 2)
+    p, q = map(rounded, precise_minimax(a, tail / gaussian, gaussian, (6, 7)))
+    errors = gaussian * polyval(a, p) / polyval(a, q) - tail
+    report_doubles(errors, NORMAL_TAIL_P=p, NORMAL_TAIL_Q=q)
+
+
 if __name__ == "__main__":
     fit_exp()
     fit_exp_ratio()
     fit_normal_tail()
+    mpmath.mp.dps = 60
+    fit_exp_ratio_in_double()
+    fit_normal_tail_in_double()

@@ -5,6 +5,7 @@
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }
 INLINE vec absolute(vec v) { return _mm256_andnot_pd(splat(-0.0), v); }
+INLINE vec min_magnitude(vec a, vec b) { return _mm256_min_pd(a, b); }
 INLINE vec positive_part(vec v) { return _mm256_max_pd(splat(0), v); }
 INLINE vec square_roots(vec v) { return _mm256_sqrt_pd(v); }
 

@@ -12,8 +12,13 @@ INLINE real sum_lanes(vec v) { return vaddvq_f64(v); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return vfmaq_f64(c, a, b); }
 INLINE vec absolute(vec v) { return vabsq_f64(v); }
 INLINE vec max_magnitude(vec a, vec b) { return vmaxq_f64(a, b); }
+INLINE vec min_magnitude(vec a, vec b) { return vminnmq_f64(a, b); }
 INLINE vec positive_part(vec v) { return vmaxq_f64(v, splat(0)); }
 INLINE vec square_roots(vec v) { return vsqrtq_f64(v); }
+
+#define HAS_RECIPROCAL_STEPS
+INLINE vec reciprocal_estimate(vec v) { return vrecpeq_f64(v); }
+INLINE vec reciprocal_step(vec v, vec estimate) { return vrecpsq_f64(v, estimate); }
 
 #define CONVERTS(type) ((type) == FLOAT64 || (type) == FLOAT32)
 

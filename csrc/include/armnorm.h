@@ -7,7 +7,7 @@
  *     |y - (z*w + b)| <= 32 e (|w| (|z| + rms(z) + t) + |b| + t) + half an ulp of y.
  *
  * With an activation or a gate the bound has 48 in place of 32, and NaN stays NaN. A gate after the
- * norm counts as part of w, for gates from -80 up.
+ * norm counts as part of w.
  *
  * The mean is within 32 e (|mean| + std) and the other statistics within 64 e, relatively; a value
  * beyond its type's range is Inf. This assumes the default floating-point mode, which is never

@@ -54,33 +54,36 @@ static const double SQRT_8_OVER_PI = 1.5957691216057308, CUBIC = 0.044715; /* in
 #define MULTIPLY_ADD(result, a, b, c) \
     EACH_VECTOR(k) result[k] = multiply_add(a, b, c)
 
-/* Horner's scheme in x^2, over pairs of terms. That has short chains, and few multiply-adds onto a
- * constant, which must be copied first where the instruction overwrites its addend. */
+/* Horner's scheme in x^2, over up to four pairs of terms. That has short chains, and few
+ * multiply-adds onto a constant, which must be copied first where the instruction overwrites its
+ * addend. */
 #define POLYNOMIAL(result, table, x, square) \
     polynomial(width, table, sizeof table / sizeof *table, x, square, result)
 
 INLINE void polynomial(size_t width, const real table[], size_t terms, const step x,
                        const step square, step result) {
-    step pair;
-    EACH_VECTOR(k) result[k] = splat(table[terms - 1]);
-    if (terms % 2 == 0) MULTIPLY_ADD(result, x[k], result[k], splat(table[terms - 2]));
-    UNROLL(i, (terms - 1) / 2) {
-        const real *two = table + 2 * ((terms - 1) / 2 - 1 - i);
-        MULTIPLY_ADD(pair, x[k], splat(two[1]), splat(two[0]));
-        MULTIPLY_ADD(result, square[k], result[k], pair[k]);
+    step pairs[4]; /* the highest first */
+    size_t count = terms / 2, odd = terms % 2;
+    UNROLL(i, count) {
+        const real *two = table + 2 * (count - 1 - i);
+        MULTIPLY_ADD(pairs[i], x[k], splat(two[1]), splat(two[0]));
     }
+    EACH_VECTOR(k) result[k] = odd ? splat(table[terms - 1]) : pairs[0][k];
+    UNROLL(i, count)
+        if (odd || i > 0) MULTIPLY_ADD(result, square[k], result[k], pairs[i][k]);
 }
 
 INLINE void divide(size_t width, const step numerator, const step denominator, step quotient) {
 #ifdef HAS_RECIPROCAL_STEPS /* Such a backend's divide is slower than Newton's method. */
     step correction;
     EACH_VECTOR(k) quotient[k] = reciprocal_estimate(denominator[k]);
-    UNROLL(newton_step, NEWTON_STEPS) {
+    UNROLL(newton_step, NEWTON_STEPS - 1) {
         EACH_VECTOR(k) correction[k] = reciprocal_step(denominator[k], quotient[k]);
-        if (newton_step == NEWTON_STEPS - 1)
-            EACH_VECTOR(k) quotient[k] *= numerator[k];
         EACH_VECTOR(k) quotient[k] *= correction[k];
     }
+    EACH_VECTOR(k) correction[k] = reciprocal_step(denominator[k], quotient[k]);
+    EACH_VECTOR(k) quotient[k] *= numerator[k]; /* while the last correction is on its way */
+    EACH_VECTOR(k) quotient[k] *= correction[k];
 #else
     EACH_VECTOR(k) quotient[k] = numerator[k] / denominator[k];
 #endif

@@ -10,7 +10,7 @@ enum {
 /* Converts one of a tile's arrays to reals in `to`, which then takes its place. */
 NOINLINE void convert_array(const struct tile *tile, struct array *array, struct array to) {
     struct tile slice; /* only what a conversion reads is set */
-    slice.rows = tile->rows, slice.length = tile->length, slice.gate = (struct array){0};
+    slice.rows = tile->rows, slice.length = tile->length;
     slice.x = *array, slice.y = *array = to;
     run_elementwise(ELEMENTWISE, &slice);
 }
@@ -139,6 +139,7 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
         epilogue = tile->y.type != REAL;
         if (!epilogue && !widens && !tile->scattered) return run_apply(flags, tile, s);
     }
+    if (tile->gate.data) flags &= ~(UNIFORM | AFFINE); /* the gate applies the parameters */
     real buffer[BUFFERED], weights[BUFFERED / 2], biases[BUFFERED / 2];
     bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
     size_t elements = converts_parameters(tile)             ? BUFFERED / 2

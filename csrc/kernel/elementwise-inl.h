@@ -1,51 +1,46 @@
 /* The microkernel that needs no statistics. With ADDS it writes total = x + residual. Without, it
- * writes x to y: converted, activated or gated. */
+ * writes x to y: converted or activated. */
 #pragma once
 
 struct operands {
-    struct array x, other, result; /* the other is the residual or the gate */
+    struct array x, residual, result;
 };
+
+INLINE void round_to_float32(size_t width, step v) {
+    if (REAL == FLOAT32) return;
+    EACH_VECTOR(k)
+        UNROLL(lane, LANES) v[k][lane] = (float)v[k][lane];
+}
 
 INLINE void map_step(size_t column, size_t width, unsigned flags, const struct operands *at) {
     if (flags == (ELEMENTWISE | ADDS | SAME_TYPE) &&
-        add_packed(at->x.type, column, width, at->x.data, at->other.data, at->result.data))
+        add_packed(at->x.type, column, width, at->x.data, at->residual.data, at->result.data))
         return;
-    step v = {0}, other = {0};
-    if (flags & GATED) {
-        load(at->other.type, at->other.data, column, width, other);
-        activate(ARMNORM_SILU, width, other);
-        load(at->x.type, at->x.data, column, width, v);
-        EACH_VECTOR(k) v[k] *= other[k];
-    } else if (flags & ADDS) {
-        load(at->x.type, at->x.data, column, width, v);
-        load(at->other.type, at->other.data, column, width, other);
-        EACH_VECTOR(k) v[k] += other[k];
-    } else {
-        load(at->x.type, at->x.data, column, width, v);
-        if (flags / ACTIVATION) activate(flags / ACTIVATION, width, v);
+    step v = {0}, residual = {0};
+    load(at->x.type, at->x.data, column, width, v);
+    if (flags & ADDS) {
+        load(at->residual.type, at->residual.data, column, width, residual);
+        EACH_VECTOR(k) v[k] += residual[k];
     }
-    if (REAL == FLOAT64 && flags & VIA_FLOAT32)
-        EACH_VECTOR(k)
-            UNROLL(lane, LANES) v[k][lane] = (float)v[k][lane];
+    if (flags / ACTIVATION) activate(flags / ACTIVATION, width, v);
+    if (flags & VIA_FLOAT32) round_to_float32(width, v);
     store(at->result.type, at->result.data, column, width, v);
 }
 
 MICROKERNEL(map_elements) {
-    struct operands at = {tile->x, flags & ADDS ? tile->residual : tile->gate,
-                          flags & ADDS ? tile->total : tile->y};
+    struct operands at = {tile->x, tile->residual, flags & ADDS ? tile->total : tile->y};
     at.x.type = x_type, at.result.type = y_type;
-    if (flags & SAME_TYPE) at.other.type = y_type;
-    bool has_other = flags & (ADDS | GATED);
+    if (flags & SAME_TYPE) at.residual.type = y_type;
 
     /* Rows without gaps are taken as one, so that short ones still fill the vectors. */
     size_t rows = tile->rows, length = tile->length;
     if (is_dense(&at.x, length) && is_dense(&at.result, length) &&
-        (!has_other || is_dense(&at.other, length)))
+        (!(flags & ADDS) || is_dense(&at.residual, length)))
         length *= rows, rows = 1;
     for (size_t row = 0; row < rows; row++) {
         struct operands own = at;
         own.x.data = row_at(&at.x, row), own.result.data = row_at(&at.result, row);
-        if (has_other) own.other.data = row_at(&at.other, row);
+        if (flags & ADDS) own.residual.data = row_at(&at.residual, row);
         IN_STEPS(length, map_step, flags, &own);
     }
     (void)statistics, (void)together;

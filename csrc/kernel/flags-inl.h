@@ -45,10 +45,9 @@ enum flags {
 
     /* The elementwise microkernel has no statistics. It takes ADDS, and these. */
     ELEMENTWISE = 1 << 21,
-    GATED = 1 << 22,
-    SAME_TYPE = 1 << 23,   /* the residual or the gate has the result's type */
-    VIA_FLOAT32 = 1 << 24, /* the result is rounded to float first */
-    ACTIVATION = 1 << 25,  /* times an enum armnorm_activation, so it stays the highest */
+    SAME_TYPE = 1 << 22,   /* the residual has the result's type */
+    VIA_FLOAT32 = 1 << 23, /* the result is rounded to float first */
+    ACTIVATION = 1 << 24,  /* times an enum armnorm_activation, so it stays the highest */
 
     MOMENTS = TAKES_SUM | TAKES_SQUARES,
     MASKED_FIRST = MASKED | MOMENTS | TAKES_COUNT,

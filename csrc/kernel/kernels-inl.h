@@ -16,6 +16,7 @@
 #include "kernel/apply-inl.h"
 #include "kernel/activation-inl.h"
 #include "kernel/elementwise-inl.h"
+#include "kernel/gate-inl.h"
 #include "kernel/variants-inl.h"    /* their specialised copies */
 
 #include "kernel/buffers-inl.h"     /* the tiles that no variant takes as they are */

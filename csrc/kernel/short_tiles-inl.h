@@ -125,7 +125,8 @@ NOINLINE void normalize_short_buffered(const struct tile *tile) {
     for (size_t first = 0; first < tile->rows; first += most) {
         struct tile part;
         slice_rows(&part, tile, first, smaller(tile->rows - first, most));
-        struct array y = part.y;
+        struct array y = part.y, weight = part.weight, bias = part.bias;
+        if (part.gate.data) part.weight = part.bias = (struct array){0}; /* the gate applies them */
         if (part.residual.data) run_add(&part), part.x = part.total;
         if (part.x.type != REAL) to_buffer(&part, &part.x, buffer);
         if (part.scattered) gather_mask(&part, gathered);
@@ -135,7 +136,7 @@ NOINLINE void normalize_short_buffered(const struct tile *tile) {
             part.where = (struct array){(char *)ones, REAL, 0};
         if (maps) part.y = in_buffer(buffer, part.length);
         normalize_short_reals(&part);
-        part.x = part.y, part.y = y;
+        part.x = part.y, part.y = y, part.weight = weight, part.bias = bias;
         if (maps) run_map(&part);
     }
 }

@@ -79,7 +79,6 @@
     V(apply_columns, far_masked,   APPLIES_IN_COLUMNS | MASKED | SPLIT_MEAN,           REALS)          \
     V(map_elements,  convert,      ELEMENTWISE,                                        TWO_TYPES)      \
     V(map_elements,  add,          ELEMENTWISE | ADDS | SAME_TYPE,                     ONE_TYPE)       \
-    V(map_elements,  gate,         ELEMENTWISE | GATED | SAME_TYPE,                    REALS)          \
     V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,            REALS)          \
     V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,            REALS)          \
     V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,            REALS)          \
@@ -202,8 +201,8 @@ INLINE void run_elementwise(unsigned flags, const struct tile *tile) {
 
 /* The same, through the tile's epilogue. */
 NOINLINE void run_map(const struct tile *tile) {
+    if (tile->gate.data) return run_gate(tile);
     unsigned flags = ELEMENTWISE | ACTIVATION * tile->activation;
     if (tile->via_float32) flags |= VIA_FLOAT32;
-    if (tile->gate.data) flags |= GATED | (tile->gate.type == tile->y.type ? SAME_TYPE : 0);
     run_elementwise(flags, tile);
 }

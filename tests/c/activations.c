@@ -65,7 +65,7 @@ static void run(const struct format *format, int kind) {
 static double error(const struct format *format, int kind, double input, long double right,
                     double found) {
     if (found == right || (isnan(found) && isnan(right))) return 0;
-    double size = kind == GATE_ALONE && input >= -80 ? fabs((double)right) : fmin(fabs(input), 100);
+    double size = kind == GATE_ALONE ? fabs((double)right) : fmin(fabs(input), 100);
     double excess =
         fabs((double)(found - right)) - format->smallest_normal; /* which may be flushed */
     double units = excess / size / format->epsilon;
@@ -111,6 +111,34 @@ static void draw_batch(const struct format *format) {
     }
 }
 
+/* Only C can give a gated norm a bias. Here z * weight + bias overflows, and y does not. */
+static void try_gate_with_bias(void) {
+    float x[] = {1, -1}, weight[] = {FLT_MAX, FLT_MAX}, gate[] = {-100, -1}, found[2];
+    float bias[] = {FLT_MAX, -FLT_MAX / 2};
+    struct armnorm_job job = {sizeof job,
+                              ARMNORM_LAYER_NORM,
+                              0,
+                              1,
+                              (size_t[]){2},
+                              1,
+                              .x.data = x,
+                              .weight.data = weight,
+                              .bias.data = bias,
+                              .y.data = found,
+                              .gate.data = gate,
+                              .norm_before_gate = true};
+    for (size_t b = 0; b < BACKENDS && backends[b]; b++) {
+        armnorm_selected_backend = backends[b];
+        if (armnorm_run(&job) != ARMNORM_OK) abort();
+        if (!(fabs(found[0] / -0.0025317524 - 1) < 1e-6 &&
+              fabs(found[1] / 1.3727403e+38 - 1) < 1e-6)) {
+            fprintf(stderr, "a gate with a bias on %s gives %g and %g\n", backends[b]->name,
+                    found[0], found[1]);
+            exit(1);
+        }
+    }
+}
+
 static void report(const struct format *format) {
     for (size_t b = 0; b < BACKENDS && backends[b]; b++) {
         printf("%s in %s", backends[b]->name, format->name);
@@ -132,6 +160,7 @@ int main(int count, char **arguments) {
     }
     for (int batch = 0; batch < (all ? 10000 : 4); batch++)
         draw_batch(&doubles), try_batch(&doubles);
+    try_gate_with_bias();
     report(&floats), report(&doubles);
     puts("passed");
 }

@@ -96,6 +96,7 @@ INLINE bool add_packed(enum dtype type, size_t column, size_t width, const char 
 #include "kernel/apply-inl.h"
 #include "kernel/activation-inl.h"
 #include "kernel/elementwise-inl.h"
+#include "kernel/gate-inl.h"
 #include "kernel/variants-inl.h"
 
 TARGET variant *armnorm_find_fhm_bf16_variant(unsigned flags, enum dtype x_type,

@@ -56,6 +56,13 @@ enum { MASK_SLACK = 16 };
  * slice's address tells which elements to gather. */
 #define SCATTERED_MASK ((uintptr_t)CACHE_LINE)
 
+/* The fields of a job that choose a value of an enum, each with the last value that it may have.
+ * The runtime checks them, and copies them to the tile's fields of the same names. */
+#define EACH_CHOICE(C)                                \
+    C(enum operation, operation, ARMNORM_STANDARDIZE) \
+    C(enum armnorm_activation, activation, ARMNORM_GELU_TANH)
+
+#define CHOICE_FIELD(type, field, last) type field;
 #define ROLE_FIELD(role, field) struct array field;
 
 struct tile {
@@ -70,8 +77,7 @@ struct tile {
         };
         struct array arrays[ROLES];
     };
-    enum operation operation;
-    enum armnorm_activation activation;
+    EACH_CHOICE(CHOICE_FIELD)
     union {
         size_t rows, lines;
     };

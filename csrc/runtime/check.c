@@ -31,11 +31,14 @@ static unsigned arrays_of(int operation) {
                                             : BIT(SPREAD));
 }
 
+#define REFUSE_UNKNOWN(type, field, last) \
+    if (job->field < 0 || job->field > last) return false;
+
 static bool has_valid_options(const struct armnorm_job *job) {
+    EACH_CHOICE(REFUSE_UNKNOWN)
     if (job->operation == ARMNORM_STANDARDIZE)
         return !job->activation && job->ddof >= 0 && job->ddof < INFINITY;
-    return job->operation >= 0 && job->operation <= ARMNORM_MAX_NORM && !job->omit_nan &&
-           job->ddof == 0 && job->activation >= 0 && job->activation <= ARMNORM_GELU_TANH;
+    return !job->omit_nan && job->ddof == 0;
 }
 
 /* A statistic does not change along a row, so its strides there mean nothing. */

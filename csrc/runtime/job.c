@@ -28,6 +28,8 @@ static void plan_standardize(const struct armnorm_job *job, struct plan *plan) {
         (struct standardize){.ddof = job->ddof, .fill = job->fill, .omits_nan = job->omit_nan != 0};
 }
 
+#define COPY_CHOICE(type, field, last) .field = (type)job->field,
+
 enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan *plan) {
     plan->present = 0;
     for (enum role role = X; role < ROLES; role++) {
@@ -36,7 +38,7 @@ enum armnorm_status armnorm_make_plan(const struct armnorm_job *job, struct plan
     }
     enum armnorm_status status = armnorm_check_job(job, plan->present);
     if (status != ARMNORM_OK) return status;
-    plan->tile = (struct tile){.operation = job->operation, .activation = job->activation};
+    plan->tile = (struct tile){EACH_CHOICE(COPY_CHOICE)};
     plan->standardizes = false;
     if (job->operation == ARMNORM_STANDARDIZE) plan_standardize(job, plan);
     plan->weight_offset = job->weight_offset;

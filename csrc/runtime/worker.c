@@ -86,11 +86,10 @@ static void run_kernel(const struct worker *worker, struct tile *tile, enum dtyp
     if (plan->gates_first) {
         struct array product = {worker->scratch + plan->places[TOTAL].offset, compute_type,
                                 (ptrdiff_t)(tile->length * element_size(compute_type))};
-        kernels->map(&(struct tile){.x = tile->x,
-                                    .gate = tile->gate,
-                                    .y = product,
-                                    .rows = tile->rows,
-                                    .length = tile->length});
+        struct tile gating = *tile; /* the parameters and y's rounding belong to the norm */
+        gating.y = product, gating.weight = gating.bias = (struct array){0};
+        gating.uniform = gating.via_float32 = false;
+        kernels->map(&gating);
         tile->x = product;
         tile->gate.data = NULL;
     }

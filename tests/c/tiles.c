@@ -325,7 +325,7 @@ static void try_kernels(const struct kernels *kernels, enum dtype compute_type, 
 }
 
 /* The thread's stack is painted first, to show how deep the kernels have gone. */
-enum { PAINT = 0xa5, STACK_LIMIT = 48 << 10 };
+enum { PAINT = 0xa5, STACK_LIMIT = 56 << 10 };
 static _Alignas(65536) unsigned char stack[1 << 20];
 
 static void *try_backends(void *tiles) {

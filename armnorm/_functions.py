@@ -10,7 +10,7 @@ from __future__ import annotations  # help() then shows each type by its short n
 
 from math import nan
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
@@ -150,6 +150,7 @@ def gated_rms_norm(
     weight: Parameter | None = None,
     *,
     norm_before_gate: bool,
+    gate_activation: Literal["silu", "sigmoid"] = "silu",
     eps: float = 1e-5,
     dtype: DTypeLike | None = None,
     out: Output | None = None,
@@ -162,6 +163,7 @@ def gated_rms_norm(
         weight: One value for each element of a row, or an array that broadcasts to x.
         norm_before_gate: True gives rms_norm(x, weight) * silu(gate), as in Qwen3-Next.
             False gives rms_norm(x * silu(gate), weight), as in Mamba-2.
+        gate_activation: "sigmoid" puts the sigmoid in place of silu.
         eps: A number that is added to the mean of the squares.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
         out: An array of x's shape that receives y. It may be x or the gate.
@@ -172,14 +174,23 @@ def gated_rms_norm(
     >>> gated_rms_norm([2.0, -2.0], [0.0, 100.0], norm_before_gate=True, eps=0)
     array([   0., -100.])
     """
-    return run(bind(_gated, eps, norm_before_gate, dtype, x=x, gate=gate, weight=weight, y=out))
+    return run(
+        bind(
+            _gated, eps, norm_before_gate, gate_activation, dtype,
+            x=x, gate=gate, weight=weight, y=out,
+        )
+    )  # fmt: skip
 
 
-def _gated(norm_before_gate: Any, dtype: Any, *, gate: Any, **given: Any) -> Job:
+def _gated(
+    norm_before_gate: Any, gate_activation: Any, dtype: Any, *, gate: Any, **given: Any
+) -> Job:
     job = jobs.along(RMS_NORM, -1, dtype, **given)
+    activations = {name: native.constant(f"gate_{name}") for name in ("silu", "sigmoid")}
     return job.with_fields(
         gate=arrays.second_input("gate", gate, job.fields["x"]),
         norm_before_gate=options.norm_before_gate(norm_before_gate),
+        gate_activation=options.choice("gate_activation", gate_activation, activations),
     )
 
 

@@ -38,6 +38,7 @@ class _Norm(_GroupNorm, total=False):
 
 class _Gated(TypedDict, total=False):
     norm_before_gate: Required[bool]
+    gate_activation: Literal["silu", "sigmoid"]
     eps: float
 
 class _Lp(TypedDict, total=False):

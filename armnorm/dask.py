@@ -14,7 +14,7 @@ import operator
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -102,6 +102,7 @@ def gated_rms_norm(
     weight: Parameter | None = None,
     *,
     norm_before_gate: bool,
+    gate_activation: Literal["silu", "sigmoid"] = "silu",
     eps: float = 1e-5,
     dtype: DTypeLike | None = None,
 ) -> Any:
@@ -109,7 +110,7 @@ def gated_rms_norm(
 
     Args:
         x, gate: Dask arrays, or any other arrays, of one shape. Their chunks may differ.
-        weight, norm_before_gate, eps, dtype: As in armnorm.gated_rms_norm.
+        weight, norm_before_gate, gate_activation, eps, dtype: As in armnorm.gated_rms_norm.
 
     Returns:
         y, as a Dask array.
@@ -122,7 +123,12 @@ def gated_rms_norm(
     gate = _lazy("gate", gate)
     if _sizes(gate) != _sizes(x):
         arrays.same_shape("gate", gate, x.shape)
-    norm = partial(armnorm.gated_rms_norm, norm_before_gate=norm_before_gate, eps=eps)
+    norm = partial(
+        armnorm.gated_rms_norm,
+        norm_before_gate=norm_before_gate,
+        gate_activation=gate_activation,
+        eps=eps,
+    )
     return _map(norm, x, axes, dtype, gate=gate, **_parameters(x, axes, weight=weight))
 
 

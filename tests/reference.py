@@ -128,6 +128,7 @@ ACTIVATION_FORMULAS = {
     None: lambda u: u,
     "relu": lambda u: np.maximum(u, 0),
     "silu": lambda u: u / (1 + np.exp(-u)),
+    "sigmoid": lambda u: 1 / (1 + np.exp(-u)),
     "gelu": lambda u: u * _normal_cdf(u),
     "gelu_tanh": lambda u: u * (1 + np.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u**3))) / 2,
 }

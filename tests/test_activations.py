@@ -38,18 +38,20 @@ def check_groups(x, groups, activation, out=None):
     assert error_units(y, "layer", *given, activation=activation) <= BOUND
 
 
-def gate_error(y, x, gate, weight, norm_first):
-    silu = ACTIVATION_FORMULAS["silu"](widened(gate, x))
+def gate_error(y, x, gate, weight, norm_first, function="silu"):
+    factor = ACTIVATION_FORMULAS[function](widened(gate, x))
     if norm_first:
-        return error_units(y, "rms", x, silu * widened(weight, x))
+        return error_units(y, "rms", x, factor * widened(weight, x))
     compute_type = np.float64 if x.dtype == np.float64 else np.float32
-    return error_units(y, "rms", (widened(x, x) * silu).astype(compute_type), weight)
+    return error_units(y, "rms", (widened(x, x) * factor).astype(compute_type), weight)
 
 
-def check_gated(x, gate, norm_first, out=None):
+def check_gated(x, gate, norm_first, out=None, function="silu"):
     before, weight = (x.copy(), gate.copy()), parameters(x.shape[-1])[0]
-    y = armnorm.gated_rms_norm(x, gate, weight, norm_before_gate=norm_first, out=out)
-    assert gate_error(y, *before, weight, norm_first) <= BOUND
+    y = armnorm.gated_rms_norm(
+        x, gate, weight, norm_before_gate=norm_first, gate_activation=function, out=out
+    )
+    assert gate_error(y, *before, weight, norm_first, function) <= BOUND
     return y
 
 
@@ -60,6 +62,7 @@ def test_the_reference_tells_the_activations_apart():
         assert error_units(y, "layer", x, activation=wanted) > BOUND
     y = armnorm.gated_rms_norm(x, x[::-1], norm_before_gate=True)
     assert gate_error(y, x, x[::-1], 1, norm_first=False) > BOUND
+    assert gate_error(y, x, x[::-1], 1, True, "sigmoid") > BOUND
 
 
 @every_activation
@@ -74,10 +77,11 @@ def test_each_type_and_length(activation, dtype):
 
 
 @both_orders
-def test_a_gate_of_each_type_and_length(norm_first, dtype):
+@pytest.mark.parametrize("function", ["silu", "sigmoid"])
+def test_a_gate_of_each_type_and_length(function, norm_first, dtype):
     for length, gate_type in itertools.product((1, 3, 16, 37, 200), (dtype, "f4", ">f8", "i1")):
         x, gate = normal((5, length), dtype), (normal((5, length), seed=4) * 4).astype(gate_type)
-        assert check_gated(x, gate, norm_first).dtype == dtype
+        assert check_gated(x, gate, norm_first, function=function).dtype == dtype
 
 
 @every_layout
@@ -101,6 +105,7 @@ def test_each_layout_of_x_gate_and_out(layout, norm_first):
         for out in (None, layout(x * 0)):
             check_gated(first(x), second(gate), norm_first, out)
     check_gated(layout(x), np.broadcast_to(gate[0, 0], x.shape), norm_first)
+    check_gated(layout(x), layout(gate), norm_first, layout(x * 0), "sigmoid")
 
 
 @both_orders
@@ -214,6 +219,9 @@ def test_refusals():
     for order in (None, "false", 2):
         with pytest.raises(TypeError, match="norm_before_gate must be True or False"):
             armnorm.gated_rms_norm(x, x, norm_before_gate=order, out=out)
+    for name in ("swish", "relu", "Sigmoid", None, 1, ["silu"]):
+        with pytest.raises(ValueError, match="gate_activation must be one of 'silu' or 'sigmoid'"):
+            armnorm.gated_rms_norm(x, x, norm_before_gate=True, gate_activation=name, out=out)
     with pytest.raises(TypeError, match="norm_before_gate"):
         armnorm.gated_rms_norm(x, x)
     assert not out.any()

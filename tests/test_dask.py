@@ -194,6 +194,11 @@ def test_activations_and_gates(da, dtype):
         for given in (gate, da.from_array(gate, chunks=(5, 3))):
             y = armnorm.dask.gated_rms_norm(lazy, given, weight, norm_before_gate=norm_first)
             assert_same_bits(y.compute(), right)
+        options = {"norm_before_gate": norm_first, "gate_activation": "sigmoid"}
+        y = armnorm.dask.gated_rms_norm(lazy, gate, weight, **options)
+        assert_same_bits(y.compute(), armnorm.gated_rms_norm(x, gate, weight, **options))
+    with pytest.raises(ValueError, match="gate_activation must be one of"):
+        armnorm.dask.gated_rms_norm(lazy, gate, norm_before_gate=True, gate_activation="tanh")
     with pytest.raises(ValueError, match=r"gate has shape \(20,\)"):
         armnorm.dask.gated_rms_norm(lazy, gate[0], norm_before_gate=True)
 

@@ -16,12 +16,13 @@ from support import LAYOUTS, assert_same_bits, flushes_subnormals, normal
 pytestmark = pytest.mark.usefixtures("backend")
 
 BOUND = 48
+both_functions = pytest.mark.parametrize("function", ["silu", "sigmoid"])
 
 
-def silu(gate):
+def activated(function, gate):
     gate = Decimal(float(gate))
     power = (-min(abs(gate), Decimal(10_000))).exp()
-    return gate * (1 if gate > 0 else power) / (1 + power)
+    return (gate if function == "silu" else 1) * (1 if gate > 0 else power) / (1 + power)
 
 
 def gates_of(dtype):
@@ -41,7 +42,7 @@ def magnitudes_of(dtype):
     )
 
 
-def assert_gated_after(y, x, gate, weight, eps):
+def assert_gated_after(y, x, gate, weight, eps, function="silu"):
     """One row is within the contract's bound, with the gate as part of the weight."""
     bits, lowest, largest = FORMATS[y.dtype.name]
     e, t = map(Decimal, units(x))
@@ -50,12 +51,14 @@ def assert_gated_after(y, x, gate, weight, eps):
     rstd = 1 / (mean_square + Decimal(eps)).sqrt()
     rms = mean_square.sqrt() * rstd
     for found, value, g, w in zip(y.astype(float), x, gate, weight, strict=True):
-        factor = Decimal(float(w)) * silu(g)
+        factor = Decimal(float(w)) * activated(function, g)
         right = value * rstd * factor
         allowed = BOUND * e * (abs(factor) * (abs(value * rstd) + rms + t) + t)
         allowed += max(abs(right), Decimal(2) ** lowest) / 2 ** (bits + 1)
         if flushes_subnormals(y.dtype):
-            allowed += t * (1 + abs(silu(g)) * (1 + abs(Decimal(float(w))))) * (g <= 80) + t
+            allowed += (
+                t * (1 + abs(activated(function, g)) * (1 + abs(Decimal(float(w))))) * (g <= 80) + t
+            )
         if np.isinf(found):
             assert right * int(np.sign(found)) + allowed >= largest, (value, g, w)
         else:
@@ -70,15 +73,18 @@ def test_gates_whose_silu_underflows():
     assert y.tolist() == pytest.approx([-1.945529, -3.891057, -5.836586, -7.782115], rel=2e-6)
 
 
-def test_every_gate_with_every_weight_after_the_norm(dtype):
+@both_functions
+def test_every_gate_with_every_weight_after_the_norm(function, dtype):
     pairs = itertools.product(gates_of(dtype), magnitudes_of(dtype))
     gate, weight = np.array(list(pairs), dtype).T.copy()
     x = normal(len(gate), dtype)
     # In the second, eps makes z so small that even ordinary weights take it below the normals.
     small = (x.astype(float) * 2.0 ** (FORMATS[dtype.name][1] + 12)).astype(dtype)
     for row, eps in [(x, 0), (small, 2.0**24)][: 1 if flushes_subnormals(dtype) else 2]:
-        y = armnorm.gated_rms_norm(row, gate, weight, norm_before_gate=True, eps=eps)
-        assert_gated_after(y, row, gate, weight, eps)
+        y = armnorm.gated_rms_norm(
+            row, gate, weight, norm_before_gate=True, gate_activation=function, eps=eps
+        )
+        assert_gated_after(y, row, gate, weight, eps, function)
 
 
 @pytest.mark.parametrize("length", [3, 8, 21])
@@ -102,15 +108,18 @@ def test_short_rows_and_columns_in_place(name, layout, length):
         assert_same_bits(given[which].copy(), y.copy())
 
 
-def test_every_gate_before_the_norm(dtype):
+@both_functions
+def test_every_gate_before_the_norm(function, dtype):
     """Each row has one gate and one magnitude of x. Those whose products are normal are checked."""
     compute_type = np.float64 if dtype == np.float64 else np.float32
     limits, checked = np.finfo(compute_type), 0
     for g, size in itertools.product(gates_of(dtype), magnitudes_of(dtype)):
-        x, factor = (np.linspace(0.5, 1, 37) * float(size)).astype(dtype), silu(g)
+        x, factor = (np.linspace(0.5, 1, 37) * float(size)).astype(dtype), activated(function, g)
         products = np.array([float(Decimal(float(value)) * factor) for value in x])
         if float(limits.tiny) <= abs(products[0]) and abs(products[-1]) <= float(limits.max):
-            y = armnorm.gated_rms_norm(x, np.full(37, g), norm_before_gate=False, eps=0)
+            y = armnorm.gated_rms_norm(
+                x, np.full(37, g), norm_before_gate=False, gate_activation=function, eps=0
+            )
             assert error_units(y, "rms", products.astype(compute_type), eps=0) <= BOUND, (g, size)
             checked += g < -87
     assert checked >= 2
@@ -129,3 +138,7 @@ def test_infinite_gates(dtype):
     gate = np.tile([-np.inf, np.inf, np.nan, 0], 10).astype(dtype)
     y = armnorm.gated_rms_norm(-np.ones_like(gate), gate, norm_before_gate=True)
     np.testing.assert_array_equal(y.astype(float), np.tile([0, -np.inf, np.nan, 0], 10))
+    y = armnorm.gated_rms_norm(
+        -np.ones_like(gate), gate, norm_before_gate=True, gate_activation="sigmoid", eps=0
+    )
+    np.testing.assert_allclose(y.astype(float), np.tile([0, -1, np.nan, -0.5], 10), rtol=1e-6)

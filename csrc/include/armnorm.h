@@ -74,6 +74,12 @@ enum armnorm_activation {
     ARMNORM_GELU_TANH, /* u * (1 + tanh(sqrt(2 / pi) * (u + 0.044715 * u^3))) / 2 */
 };
 
+/* The function of a gate g. */
+enum armnorm_gate_activation {
+    ARMNORM_GATE_SILU,    /* g / (1 + exp(-g)) */
+    ARMNORM_GATE_SIGMOID, /* 1 / (1 + exp(-g)) */
+};
+
 /* An input may have any type. Booleans and integers of up to 16 bits count as float, which holds
  * them exactly, and wider integers are rounded to double. The compute type is double if what is
  * normalised, a gate or y is double, and else float. y and total have float types, and the
@@ -152,11 +158,13 @@ struct armnorm_job {
 
     int activation __attribute__((aligned(8))); /* past the padding of a job that ends above */
 
-    /* A gate has x's shape, and y may be the gate itself. With norm_before_gate, y is the norm of x
-     * times silu(gate). Without, it is the norm of x * silu(gate), a product in the compute type.
-     * A job with a gate has neither a residual nor an activation. */
+    /* A gate has x's shape, and y may be the gate itself. With f for the gate_activation and
+     * norm_before_gate set, y is the norm of x times f(gate). With norm_before_gate 0, y is the
+     * norm of x * f(gate), a product in the compute type. A job with a gate has neither a residual
+     * nor an activation. */
     int norm_before_gate;
     struct armnorm_array gate;
+    int gate_activation;
 
     /* These four are for ARMNORM_STANDARDIZE alone. An element counts unless `where` is 0 there, or
      * it is NaN and omit_nan is set. `where` holds booleans or integers, and may be left out.

@@ -1,17 +1,17 @@
-/* The gate microkernel: y = (x * weight + bias) * silu(gate). Before the norm it has no parameters.
- * After the norm x is z, and the parameters are applied here so that each factor is at hand.
+/* The gate microkernel: y = (x * weight + bias) * silu(gate), or the same with the sigmoid.
+ * Before the norm it has no parameters. After the norm x is z, and the parameters are applied here
+ * so that each factor is at hand.
  *
- * With v = x * weight + bias, it computes (v * gate) * sigmoid(gate). That has a relative error
+ * With v = x * weight + bias, silu's y is (v * gate) * sigmoid(gate). That has a relative error
  * under 8 units, unless a part of it leaves the normal numbers while y does not:
  *
  *   - the sigmoid of a gate far below zero underflows;
  *   - v or v * gate overflows;
- *   - v underflows, and a large gate magnifies what v has lost. A gate of 80 makes that loss 40 e
- * t, which the contract still allows.
+ *   - v underflows, and a large gate magnifies what v has lost. With a gate of 80 the loss is 40 of
+ *     the smallest subnormals, which the contract still allows.
  *
- * One test finds the steps that may hold such an element, and those take a slower way, as
- * does a row's tail. Ordinary elements get the same bits there, so no result depends on its
- * neighbours. */
+ * One test finds the steps that may hold such an element, and those take a slower way, as does a
+ * row's tail. Ordinary elements get the same bits there, so none depends on its neighbours. */
 #pragma once
 
 #include <math.h>
@@ -31,7 +31,7 @@ enum { HIGHEST_GATE = 80, CLOSED_GATE = LOWEST_GATE - 2 * GATE_SHIFT };
 /* One row. A uniform parameter has one value for all of it. */
 struct gating {
     struct array x, weight, bias, gate, y;
-    bool uniform, via_float32;
+    bool silu, uniform, via_float32;
 };
 
 struct factors {
@@ -80,7 +80,7 @@ INLINE void times_sigmoid(size_t width, step y, step gate) {
 
 /* Each factor is split into a fraction and a power of two, so that only the result can overflow or
  * underflow. exp(gate) is the fourth power of a normal number. */
-NOINLINE double gate_by_exponents(double x, double weight, double bias, double gate) {
+NOINLINE double gate_by_exponents(double x, double weight, double bias, double gate, bool silu) {
     int of_x = 0, of_weight = 0, of_bias = 0, of_gate = 0, of_root = 0;
     double product = frexp(x, &of_x) * frexp(weight, &of_weight), addend = frexp(bias, &of_bias);
     int of_v = bias != 0 && of_bias > of_x + of_weight ? of_bias : of_x + of_weight;
@@ -89,7 +89,7 @@ NOINLINE double gate_by_exponents(double x, double weight, double bias, double g
     if (gate < -2800) gate = -2800; /* which closes on any v */
     double root = frexp(exp(gate < 0 ? gate / 4 : 0), &of_root);
     double fraction = v * (root * root) * (root * root) / (1 + exp(-fabs(gate)));
-    fraction *= frexp(gate, &of_gate);
+    if (silu) fraction *= frexp(gate, &of_gate);
     return ldexp(fraction, of_v + of_gate + 4 * of_root);
 }
 
@@ -101,7 +101,8 @@ INLINE void gate_with_care(size_t column, size_t width, const struct gating *at)
     load_factors(at, column, width, &f);
     mask closed = *f.gate<CLOSED_GATE, high = *f.gate> HIGHEST_GATE;
     mask magnified = high & (absolute(*f.v) < smallest_normal) & (*f.x != 0);
-    vec y = *f.v * choose(closed, splat(-0.0f), *f.gate);
+    vec y = *f.v *
+            (at->silu ? choose(closed, splat(-0.0f), *f.gate) : choose(closed, splat(0), splat(1)));
     vec gate = choose(closed | high, splat(HIGHEST_GATE), *f.gate);
     UNROLL(shift, 2) {
         mask low = gate < LOWEST_GATE;
@@ -113,8 +114,8 @@ INLINE void gate_with_care(size_t column, size_t width, const struct gating *at)
     mask in_range = (*result * 0 == 0) & ~magnified;
     for (size_t i = 0; !all_lanes(in_range) && i < width; i++)
         if (!in_range[i])
-            result[0][i] =
-                (real)gate_by_exponents(f.x[0][i], f.weight[0][i], f.bias[0][i], f.gate[0][i]);
+            result[0][i] = (real)gate_by_exponents(f.x[0][i], f.weight[0][i], f.bias[0][i],
+                                                   f.gate[0][i], at->silu);
     store_gated(at, column, width, result);
 }
 
@@ -131,7 +132,9 @@ INLINE void gate_step(size_t column, const struct gating *at) {
     struct factors f = {0};
     step y;
     load_factors(at, column, STEP, &f);
-    UNROLL(k, STEP_VECTORS) y[k] = f.v[k] * f.gate[k];
+    UNROLL(k, STEP_VECTORS) y[k] = f.v[k];
+    if (at->silu)
+        UNROLL(k, STEP_VECTORS) y[k] *= f.gate[k];
     vec gates = f.gate[0] * f.gate[0], products = y[0] * y[0];
     UNROLL(k, STEP_VECTORS - 1) {
         gates = multiply_add(f.gate[k + 1], f.gate[k + 1], gates);
@@ -174,8 +177,9 @@ NOINLINE void gate_any(const struct gating *at, size_t rows, size_t length) {
  * that they share is repeated for that. */
 NOINLINE void run_gate(const struct tile *tile) {
     enum { REPEATED = 2048 / sizeof(real) };
-    struct gating at = {tile->x, tile->weight,  tile->bias,       tile->gate,
-                        tile->y, tile->uniform, tile->via_float32};
+    struct gating at = {tile->x,       tile->weight,     tile->bias,
+                        tile->gate,    tile->y,          tile->gate_activation == ARMNORM_GATE_SILU,
+                        tile->uniform, tile->via_float32};
     size_t rows = tile->rows, length = tile->length;
     bool dense = is_dense(&at.x, length) && is_dense(&at.gate, length) && is_dense(&at.y, length);
     if (dense && !has_parameters(tile)) return gate_any(&at, 1, rows * length);

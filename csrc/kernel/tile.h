@@ -58,19 +58,20 @@ enum { MASK_SLACK = 16 };
 
 /* The fields of a job that choose a value of an enum, each with the last value that it may have.
  * The runtime checks them, and copies them to the tile's fields of the same names. */
-#define EACH_CHOICE(C)                                \
-    C(enum operation, operation, ARMNORM_STANDARDIZE) \
-    C(enum armnorm_activation, activation, ARMNORM_GELU_TANH)
+#define EACH_CHOICE(C)                                        \
+    C(enum operation, operation, ARMNORM_STANDARDIZE)         \
+    C(enum armnorm_activation, activation, ARMNORM_GELU_TANH) \
+    C(enum armnorm_gate_activation, gate_activation, ARMNORM_GATE_SIGMOID)
 
 #define CHOICE_FIELD(type, field, last) type field;
 #define ROLE_FIELD(role, field) struct array field;
 
 struct tile {
     /* With a residual, total = x + residual is rounded to total's type, written, and normalised.
-     * With a gate, y is multiplied by silu(gate). y and total may each be an input of x's shape.
-     * The statistics are adjacent values of the compute type; `spread` is the variance or the Lp
-     * norm, or in standardize the std. x may be integers that the compute type holds, unless it has
-     * a residual. */
+     * With a gate, y is multiplied by its activation. y and total may each be an input of x's
+     * shape. The statistics are adjacent values of the compute type; `spread` is the variance or
+     * the Lp norm, or in standardize the std. x may be integers that the compute type holds, unless
+     * it has a residual. */
     union {
         struct {
             EACH_ARRAY(ROLE_FIELD)

@@ -63,7 +63,7 @@ enum armnorm_status armnorm_check_job(const struct armnorm_job *job, unsigned pr
         if (!job->shape[a]) return ARMNORM_OK; /* an empty array may well be NULL */
 
     if (!job->x.data || !job->y.data || !job->residual.data != !job->total.data ||
-        (job->weight_offset != 0 && !job->weight.data))
+        (job->weight_offset != 0 && !job->weight.data) || (job->gate_activation && !job->gate.data))
         return ARMNORM_BAD_ARRAYS;
     EACH_ROLE(role, present & OUTPUTS)
         if (is_broadcast(job, role)) return ARMNORM_OVERLAP;
@@ -84,10 +84,9 @@ const char *armnorm_status_message(enum armnorm_status status) {
     case ARMNORM_BAD_TYPE:
         return "an array's type is unknown, or not one that an array in its role can have";
     case ARMNORM_BAD_ARRAYS:
-        return "x or y is missing, a residual lacks its total or an offset its weight, a gate "
-               "has a residual or an activation beside it, or the operation has no use for an "
-               "array "
-               "that was given";
+        return "x or y is missing, a residual lacks its total, an offset its weight or a "
+               "gate_activation its gate, a gate has a residual or an activation beside it, or the "
+               "operation has no use for an array that was given";
     case ARMNORM_OVERLAP: return "an output overlaps itself, or another array other than in place";
     case ARMNORM_NO_MEMORY: return "there is no memory for scratch space";
     }

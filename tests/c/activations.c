@@ -12,8 +12,9 @@
 #include "runtime/backend.h"
 
 enum { COUNT = 1 << 12, FLOAT_BATCHES = 32, BACKENDS = 2 };
-enum { GATE_ALONE = ARMNORM_GELU_TANH + 1, KINDS };
-static const char *const names[KINDS] = {"", "relu", "silu", "gelu", "gelu_tanh", "gate"};
+enum { SILU_GATE = ARMNORM_GELU_TANH + 1, SIGMOID_GATE, KINDS };
+static const char *const names[KINDS] = {"",          "relu",      "silu",        "gelu",
+                                         "gelu_tanh", "silu gate", "sigmoid gate"};
 
 static struct format {
     const char *name;
@@ -21,8 +22,8 @@ static struct format {
     double epsilon, smallest_normal;
     double budget[KINDS]; /* in epsilons, of |u| for an activation and of the result for a gate */
     double worst[BACKENDS][KINDS];
-} floats = {"float", ARMNORM_FLOAT32, FLT_EPSILON, FLT_MIN, {0, 0, 2, 2, 2, 8}, {{0}}},
-  doubles = {"double", ARMNORM_FLOAT64, DBL_EPSILON, DBL_MIN, {0, 0, 4, 4, 4, 8}, {{0}}};
+} floats = {"float", ARMNORM_FLOAT32, FLT_EPSILON, FLT_MIN, {0, 0, 2, 2, 2, 8, 8}, {{0}}},
+  doubles = {"double", ARMNORM_FLOAT64, DBL_EPSILON, DBL_MIN, {0, 0, 4, 4, 4, 8, 8}, {{0}}};
 
 static const struct backend *backends[BACKENDS];
 
@@ -39,15 +40,16 @@ static double value_at(const struct format *format, const union values *values, 
 #define CALL(function, v) (format == &floats ? function((double)(v)) : function##l(v))
 
 static long double exact(const struct format *format, int kind, long double v) {
-    if (isinf(v)) return v < 0 ? 0 : v;
+    long double factor = kind == SIGMOID_GATE ? 1 : v;
+    if (isinf(v)) return v < 0 ? 0 : factor;
     if (kind == ARMNORM_RELU) return v < 0 ? 0 : v;
     if (kind == ARMNORM_GELU) return v * (CALL(erfc, -v * 0.70710678118654752440L) / 2);
     long double t =
         kind == ARMNORM_GELU_TANH ? 1.59576912160573071176L * (v + 0.044715L * v * v * v) : v;
-    if (!(t < -100)) return v / (1 + CALL(exp, -t));
+    if (!(t < -100)) return factor / (1 + CALL(exp, -t));
     long double root =
         CALL(exp, t / 2); /* where long double is only a double, exp(t) may underflow */
-    return v * root * root;
+    return factor * root * root;
 }
 
 static void run(const struct format *format, int kind) {
@@ -55,17 +57,18 @@ static void run(const struct format *format, int kind) {
     struct armnorm_array input = {&u, format->type, NULL};
     struct armnorm_job job = {
         sizeof job, ARMNORM_RMS_NORM, 0, 1, (size_t[]){COUNT}, 1, .y = {&y, format->type, NULL}};
-    if (kind == GATE_ALONE)
+    if (kind >= SILU_GATE)
         job.x.data = (void *)ones, job.gate = input, job.norm_before_gate = true;
     else
         job.x.data = (void *)zeros, job.bias = input, job.activation = kind;
+    if (kind == SIGMOID_GATE) job.gate_activation = ARMNORM_GATE_SIGMOID;
     if (armnorm_run(&job) != ARMNORM_OK) abort();
 }
 
 static double error(const struct format *format, int kind, double input, long double right,
                     double found) {
     if (found == right || (isnan(found) && isnan(right))) return 0;
-    double size = kind == GATE_ALONE ? fabs((double)right) : fmin(fabs(input), 100);
+    double size = kind >= SILU_GATE ? fabs((double)right) : fmin(fabs(input), 100);
     double excess =
         fabs((double)(found - right)) - format->smallest_normal; /* which may be flushed */
     double units = excess / size / format->epsilon;

@@ -47,6 +47,9 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_OPERATION, job.flags = 2);
     REFUSED(ARMNORM_BAD_OPERATION, job.activation = -1);
     REFUSED(ARMNORM_BAD_OPERATION, job.activation = ARMNORM_GELU_TANH + 1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.gate.data = x, job.gate_activation = -1);
+    REFUSED(ARMNORM_BAD_OPERATION, job.gate.data = x,
+            job.gate_activation = ARMNORM_GATE_SIGMOID + 1);
     REFUSED(ARMNORM_BAD_OPERATION, job.weight_offset = NAN);
     REFUSED(ARMNORM_BAD_SHAPE, job.shape = NULL);
     REFUSED(ARMNORM_BAD_SHAPE, job.rank = ARMNORM_MAX_AXES + 1);
@@ -62,6 +65,7 @@ static void refusals(void) {
     REFUSED(ARMNORM_BAD_TYPE, job.operation = ARMNORM_STANDARDIZE, job.where.data = x);
     REFUSED(ARMNORM_BAD_ARRAYS, job.where.data = x, job.where.type = ARMNORM_BOOL);
     REFUSED(ARMNORM_BAD_ARRAYS, job.operation = ARMNORM_STANDARDIZE, job.weight.data = x);
+    REFUSED(ARMNORM_BAD_ARRAYS, job.gate_activation = ARMNORM_GATE_SIGMOID);
     REFUSED(ARMNORM_BAD_ARRAYS, job.x.data = NULL);
     REFUSED(ARMNORM_BAD_ARRAYS, job.y.data = NULL);
     REFUSED(ARMNORM_BAD_ARRAYS, job.residual.data = x);

@@ -7,31 +7,6 @@
 
 enum { BLOCK_WIDTH = 8 }; /* lines that are read at once: they stay in L1, even in one set */
 
-/* Whichever side is strided or swapped goes through a buffer. */
-static void convert_inner(const struct copy *copy, char *to, const char *from, struct span inner) {
-    int to_type = unswapped(copy->to_type), from_type = unswapped(copy->from_type);
-    ptrdiff_t to_size = (ptrdiff_t)type_size(to_type), from_size = (ptrdiff_t)type_size(from_type);
-    bool swap_to = to_type != copy->to_type, swap_from = from_type != copy->from_type;
-    bool gathers = swap_from || inner.from != from_size, scatters = swap_to || inner.to != to_size;
-    bool via_double = !is_float(from_type) && read_as(from_type) == FLOAT64 && to_type != FLOAT64;
-    size_t chunk = gathers || scatters || via_double ? CHUNK : inner.size;
-    double gathered[CHUNK], converted[CHUNK];
-    const struct span once = {.size = 1};
-    for (size_t done = 0; done < inner.size; done += chunk) {
-        size_t count = smaller(inner.size - done, chunk);
-        const char *source = from + (ptrdiff_t)done * inner.from;
-        char *target = to + (ptrdiff_t)done * inner.to;
-        if (gathers)
-            armnorm_move((size_t)from_size, swap_from, (char *)gathered, source, once,
-                         (struct span){count, from_size, inner.from});
-        armnorm_convert(to_type, scatters ? (char *)converted : target, from_type,
-                        gathers ? (char *)gathered : source, count);
-        if (scatters)
-            armnorm_move((size_t)to_size, swap_to, target, (char *)converted, once,
-                         (struct span){count, inner.to, to_size});
-    }
-}
-
 void armnorm_simplify(struct copy *copy) {
     struct span *spans = copy->spans;
     size_t count = 0, merged = 0;
@@ -62,22 +37,62 @@ static void exchange(struct span *a, struct span *b) {
 }
 
 /* Whether a plane can be transposed in 4x4 blocks. */
-static bool has_squares(const struct copy *copy, struct span outer, struct span inner) {
-    ptrdiff_t size = (ptrdiff_t)type_size(copy->to_type);
-    return copy->to_type == copy->from_type && size > 1 && inner.to == size && outer.from == size &&
+static bool has_squares(size_t size, struct span outer, struct span inner) {
+    return size > 1 && inner.to == (ptrdiff_t)size && outer.from == (ptrdiff_t)size &&
            inner.size >= 4 && outer.size >= 4;
+}
+
+/* The two types differ at most in their byte order. */
+static void move_block(int to_type, char *to, int from_type, const char *from, struct span outer,
+                       struct span inner) {
+    size_t size = type_size(to_type);
+    if (to_type == from_type && has_squares(size, outer, inner))
+        armnorm_transpose(size, to, from, outer, inner);
+    else
+        armnorm_move(size, to_type != from_type, to, from, outer, inner);
+}
+
+/* Converts up to CHUNK elements in one call. A side that is not one run goes through a buffer. */
+static void convert_chunk(const struct copy *copy, char *to, const char *from, struct span outer,
+                          struct span inner) {
+    int to_type = unswapped(copy->to_type), from_type = unswapped(copy->from_type);
+    ptrdiff_t to_size = (ptrdiff_t)type_size(to_type), from_size = (ptrdiff_t)type_size(from_type);
+    ptrdiff_t width = (ptrdiff_t)inner.size;
+    bool gathers = from_type != copy->from_type || inner.from != from_size ||
+                   (outer.size > 1 && outer.from != width * from_size);
+    bool scatters = to_type != copy->to_type || inner.to != to_size ||
+                    (outer.size > 1 && outer.to != width * to_size);
+    double gathered[CHUNK], converted[CHUNK];
+    if (gathers)
+        move_block(from_type, (char *)gathered, copy->from_type, from,
+                   (struct span){outer.size, width * from_size, outer.from},
+                   (struct span){inner.size, from_size, inner.from});
+    armnorm_convert(to_type, scatters ? (char *)converted : to, from_type,
+                    gathers ? (char *)gathered : from, outer.size * inner.size);
+    if (scatters)
+        move_block(copy->to_type, to, to_type, (char *)converted,
+                   (struct span){outer.size, outer.to, width * to_size},
+                   (struct span){inner.size, inner.to, to_size});
+}
+
+/* Short lines are converted several at a time, since a call costs as much as a hundred elements. */
+static void convert_block(const struct copy *copy, char *to, const char *from, struct span outer,
+                          struct span inner) {
+    size_t width = smaller(inner.size, CHUNK), lines = width > CHUNK / 8 ? 1 : CHUNK / width;
+    for (size_t line = 0; line < outer.size; line += lines)
+        for (size_t i = 0; i < inner.size; i += width)
+            convert_chunk(copy, to + (ptrdiff_t)line * outer.to + (ptrdiff_t)i * inner.to,
+                          from + (ptrdiff_t)line * outer.from + (ptrdiff_t)i * inner.from,
+                          (struct span){smaller(outer.size - line, lines), outer.to, outer.from},
+                          (struct span){smaller(inner.size - i, width), inner.to, inner.from});
 }
 
 static void copy_block(const struct copy *copy, char *to, const char *from, struct span outer,
                        struct span inner) {
-    if (has_squares(copy, outer, inner))
-        armnorm_transpose(type_size(copy->to_type), to, from, outer, inner);
-    else if (unswapped(copy->to_type) == unswapped(copy->from_type))
-        armnorm_move(type_size(copy->to_type), copy->to_type != copy->from_type, to, from, outer,
-                     inner);
+    if (unswapped(copy->to_type) == unswapped(copy->from_type))
+        move_block(copy->to_type, to, copy->from_type, from, outer, inner);
     else
-        for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++)
-            convert_inner(copy, to + l * outer.to, from + l * outer.from, inner);
+        convert_block(copy, to, from, outer, inner);
 }
 
 void armnorm_copy(struct copy *copy) {
@@ -86,15 +101,20 @@ void armnorm_copy(struct copy *copy) {
     for (struct span *other = outer + 1; other < copy->spans + copy->rank; other++)
         if (stride_key(other->from) < stride_key(outer->from)) exchange(other, outer);
 
-    bool whole = has_squares(copy, *outer, *inner) ||
-                 (copy->to_type == copy->from_type && is_fill(type_size(copy->to_type), *inner));
+    /* Whether the lines move well as they are. They are gathered in the type that they come in. */
+    size_t size = type_size(copy->from_type);
+    struct span line = *inner;
+    bool converts = unswapped(copy->to_type) != unswapped(copy->from_type);
+    if (converts) line.to = (ptrdiff_t)size;
+    bool swaps = converts ? copy->from_type & ARMNORM_SWAPPED : copy->to_type != copy->from_type;
+    bool whole = !swaps && ((!converts && has_squares(size, *outer, line)) || is_fill(size, line) ||
+                            is_plain_line(size, line));
     size_t width = inner->size;
     if (!whole && inner->size <= SHORT_INNER && outer->size > inner->size) {
         exchange(inner, outer);
         width = CHUNK;
     } else if (!whole && outer->size > 1 && stride_key(outer->from) < stride_key(inner->from)) {
-        bool converts = unswapped(copy->to_type) != unswapped(copy->from_type);
-        width = converts || outer->size <= SHORT_INNER ? CHUNK : BLOCK_WIDTH;
+        width = outer->size <= SHORT_INNER ? CHUNK : converts ? 4 * BLOCK_WIDTH : BLOCK_WIDTH;
     }
     for (size_t plane = 0; locate(copy, 2, plane, &at); plane++)
         for (size_t done = 0; done < inner->size; done += width)

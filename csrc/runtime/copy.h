@@ -65,6 +65,11 @@ static inline bool is_fill(size_t size, struct span inner) {
     return !inner.from && inner.to == (ptrdiff_t)size && inner.size * size >= 16;
 }
 
+/* Whether a line's elements are adjacent on both sides, so that it moves as a whole. */
+static inline bool is_plain_line(size_t size, struct span inner) {
+    return inner.to == (ptrdiff_t)size && inner.from == inner.to && inner.size * size >= 4;
+}
+
 INLINE void move_one(size_t size, bool swap, char *to, const char *from) {
     union {
         uint16_t two;
@@ -90,9 +95,7 @@ void armnorm_transpose(size_t size, char *to, const char *from, struct span oute
 /* ---- convert.c takes adjacent elements in the machine's byte order to float or double, or from
  * float to a 16-bit type. ---- */
 
-enum {
-    CHUNK = 256
-}; /* elements: what a small buffer holds, and the most wide integers at a time */
+enum { CHUNK = 1024 }; /* elements: what a small buffer holds, and the most integers at a time */
 
 void armnorm_convert(int to_type, char *to, int from_type, const char *from, size_t count);
 

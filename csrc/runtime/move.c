@@ -1,14 +1,17 @@
 /* Moves, fills and transposes, for the strided copy. */
 #include "runtime/copy.h"
 
+typedef uint16_t pairs __attribute__((vector_size(16))); /* of bytes */
+typedef pairs unaligned_pairs UNALIGNED;
+
 INLINE void move_sized(size_t size, bool swap, char *to, const char *from, struct span outer,
                        struct span inner) {
     for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++) {
         char *inner_to = to + l * outer.to;
         const char *inner_from = from + l * outer.from;
-#pragma GCC unroll 4
-        for (ptrdiff_t i = 0; i < (ptrdiff_t)inner.size; i++)
-            move_one(size, swap, inner_to + i * inner.to, inner_from + i * inner.from);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < inner.size; i++, inner_to += inner.to, inner_from += inner.from)
+            move_one(size, swap, inner_to, inner_from);
     }
 }
 
@@ -25,21 +28,88 @@ INLINE void fill(size_t size, char *to, const char *from, struct span outer, siz
     }
 }
 
+/* Reverses the bytes of each element. SSE2 has no shuffle of bytes, so they go in pairs. */
+INLINE pairs swap_bytes(size_t size, pairs v) {
+    v = v << 8 | v >> 8;
+    if (size == 4) return PICK(v, v, 1, 0, 3, 2, 5, 4, 7, 6);
+    return size == 8 ? PICK(v, v, 3, 2, 1, 0, 7, 6, 5, 4) : v;
+}
+
+INLINE pairs reverse_elements(size_t size, pairs v) {
+    if (size == 8) return (pairs)PICK((words)v, (words)v, 2, 3, 0, 1);
+    words reversed = PICK((words)v, (words)v, 3, 2, 1, 0);
+    if (size == 2) reversed = reversed << 16 | reversed >> 16;
+    return (pairs)reversed;
+}
+
+/* Lines whose elements are adjacent on both sides go a vector at a time, if they are to be swapped
+ * or else reversed. */
+INLINE void move_vectors(size_t size, bool swap, char *to, const char *from, struct span outer,
+                         struct span inner) {
+    size_t per_vector = sizeof(pairs) / size;
+    for (size_t l = 0; l < outer.size; l++, to += outer.to, from += outer.from) {
+        char *target = to;
+        const char *source = from;
+#pragma GCC unroll 4
+        for (size_t left = inner.size / per_vector; left; left--, target += sizeof(pairs)) {
+            if (!swap) source -= sizeof(pairs);
+            *(unaligned_pairs *)target =
+                swap ? swap_bytes(size, *(const unaligned_pairs *)source)
+                     : reverse_elements(size, *(const unaligned_pairs *)(source + size));
+            if (swap) source += sizeof(pairs);
+        }
+        for (size_t left = inner.size % per_vector; left;
+             left--, target += size, source += inner.from)
+            move_one(size, swap, target, source);
+    }
+}
+
+/* Two moves of `piece` bytes, which may overlap, cover a line of up to twice that. */
+INLINE void move_short_lines(size_t piece, char *to, const char *from, struct span outer,
+                             size_t bytes) {
+    for (size_t l = 0; l < outer.size; l++, to += outer.to, from += outer.from) {
+        char head[16], tail[16];
+        memcpy(head, from, piece), memcpy(tail, from + bytes - piece, piece);
+        memcpy(to, head, piece), memcpy(to + bytes - piece, tail, piece);
+    }
+}
+
+static void move_lines(char *to, const char *from, struct span outer, size_t bytes) {
+    if (bytes > 32)
+        for (size_t l = 0; l < outer.size; l++, to += outer.to, from += outer.from)
+            memmove(to, from, bytes);
+    else if (bytes >= 16)
+        move_short_lines(16, to, from, outer, bytes);
+    else if (bytes >= 8)
+        move_short_lines(8, to, from, outer, bytes);
+    else
+        move_short_lines(4, to, from, outer, bytes);
+}
+
 INLINE void move_either_way(size_t size, bool swap, char *to, const char *from, struct span outer,
                             struct span inner) {
-    if (swap)
+    bool gathers = inner.to == (ptrdiff_t)size;
+    if (swap && gathers && inner.from == inner.to)
+        move_vectors(size, true, to, from, outer, inner);
+    else if (swap)
         move_sized(size, true, to, from, outer, inner);
+    else if (gathers && inner.from == -inner.to)
+        move_vectors(size, false, to, from, outer, inner);
     else if (is_fill(size, inner))
         fill(size, to, from, outer, inner.size * size);
+    else if (gathers) /* the same, with one stride a constant */
+        move_sized(size, false, to, from, outer,
+                   (struct span){inner.size, (ptrdiff_t)size, inner.from});
     else
         move_sized(size, false, to, from, outer, inner);
 }
 
 void armnorm_move(size_t size, bool swap, char *to, const char *from, struct span outer,
                   struct span inner) {
-    if (!swap && inner.to == (ptrdiff_t)size && inner.from == inner.to && inner.size > SHORT_INNER)
-        for (ptrdiff_t l = 0; l < (ptrdiff_t)outer.size; l++)
-            memmove(to + l * outer.to, from + l * outer.from, inner.size * size);
+    if (!swap && is_plain_line(size, inner))
+        move_lines(to, from, outer, inner.size * size);
+    else if (size == 1 && is_fill(1, inner))
+        fill(1, to, from, outer, inner.size);
     else if (size == 1)
         move_sized(1, false, to, from, outer, inner);
     else if (size == 2)

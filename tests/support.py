@@ -28,7 +28,7 @@ def float_type(name):
 
 
 def flushes_subnormals(dtype):
-    """The contract's one exception: 32-bit ARM's NEON."""
+    """The contract's one exception: subnormal parameters and results on 32-bit ARM's NEON."""
     on_armv7 = sys.maxsize < 2**32 and armnorm.get_backend() == "neon"
     return on_armv7 and dtype.name in ("float32", "bfloat16")
 
@@ -65,14 +65,13 @@ def hard_rows(length, dtype):
         unit * 2.0 ** (lowest // 2),
         noise[7],
     ]
-    if not flushes_subnormals(dtype):
-        step = 2.0 ** (lowest - bits)
-        rows += [
-            unit * 2.0**lowest,
-            first * step,
-            (2**bits + first) * step,
-            (unit + 9) * 2.0**lowest,
-        ]
+    step = 2.0 ** (lowest - bits)
+    rows += [
+        unit * 2.0**lowest,
+        first * step,
+        (2**bits + first) * step,
+        (unit + 9) * 2.0**lowest,
+    ]
     return np.array(rows).astype(dtype)
 
 

@@ -115,12 +115,29 @@ def test_statistics_and_every_size_of_eps(dtype, eps):
 @pytest.mark.parametrize("name", ["float32", "float64"])
 def test_every_magnitude(name):
     dtype, (bits, lowest, _) = np.dtype(name), FORMATS[name]
-    smallest = lowest + 2 * bits if flushes_subnormals(dtype) else lowest - bits
-    powers = np.arange(smallest, -lowest - 3, 1 if name == "float32" else 7)[:, None]
+    powers = np.arange(lowest - bits, -lowest - 3, 1 if name == "float32" else 7)[:, None]
     for mean in (0, 20):
         x = np.ldexp(normal((len(powers), 40), np.float64, mean), powers).astype(dtype)
         for operation in ("layer_norm", "rms_norm", "l1", "l2", "max"):
             check(operation, x, eps=0.0)
+
+
+def test_rows_of_subnormals():
+    """32-bit NEON takes them for zeros."""
+    tiny = np.float32([3e-40, 4e-40])
+    np.testing.assert_allclose(armnorm.lp_normalize(tiny), [0.6, 0.8], 1e-5)
+    np.testing.assert_allclose(armnorm.layer_norm(np.float32([2e-38, 3e-38]), eps=0), [-1, 1], 1e-6)
+    np.testing.assert_allclose(armnorm.rms_norm(tiny, eps=1e-6), tiny * np.float64(1000), 1e-6)
+
+    ones = np.ones(2, np.float32)
+    gated = armnorm.gated_rms_norm(tiny, 30 * ones, norm_before_gate=False, eps=0)
+    np.testing.assert_allclose(gated, np.sqrt(2) * np.array([0.6, 0.8]), 1e-5)
+    y, total = armnorm.add_rms_norm(np.float32([1, 4e-40]), np.float32([-1, 0]), eps=0)
+    np.testing.assert_allclose([y, total], [[0, np.sqrt(2)], [0, tiny[1]]], 1e-6)
+    padded = np.float32([[5, 3e-40, 4e-40]] * 200)
+    for x in (padded, np.asfortranarray(padded)):
+        y = armnorm.standardize(x, axis=1, where=[[False, True, True]], fill=0)
+        np.testing.assert_allclose(y, [[0, -1, 1]] * 200, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["float32", "float64"])

@@ -15,8 +15,13 @@
 #ifdef TARGET
 #include "arch/neon/primitives.h"
 
-#define KERNELS armnorm_neon_f32
+#define KERNELS armnorm_flushing_neon_f32
 #include "kernel/kernels-inl.h"
+
+#include "arch/neon/subnormals.h"
+
+const struct kernels armnorm_neon_f32 = {rows_with_subnormals, columns_with_subnormals, run_add,
+                                         map_with_subnormals, sizeof(struct strip)};
 #else
 #include "kernel/tile.h"
 

@@ -89,6 +89,7 @@ BESIDE_PEERS = {
 # A picture has 64 channels of 16x12. One weight serves the whole of an axis of length 1.
 _SCALED = Case(MAX, (4, 1, 768), (1, 2), parameters=1)
 _SCALED_384 = replace(_SCALED, shape=(4, 1, 384))
+_STANDARDIZE = Case(STANDARDIZE)
 
 FURTHER = {
     "layer norm": Case(LAYER),
@@ -120,6 +121,13 @@ FURTHER = {
     "max norm, scaled into int8": replace(_SCALED, y=INT8),
     "max norm, scaled, rows of 384": _SCALED_384,
     "max norm, scaled into int8, rows of 384": replace(_SCALED_384, y=INT8),
+    "layer norm, int16 into float32": Case(LAYER, x=INT16, y=F32, std=100),
+    "standardize": _STANDARDIZE,
+    "standardize, with a mask": replace(_STANDARDIZE, where=BOOL),
+    "standardize, omitting NaN": replace(_STANDARDIZE, omit_nan=True),
+    "instance norm, channels-last, 48 channels": Case(
+        LAYER, (1, 192, 48), (1,), parameter_axes=(2,)
+    ),
     "instance norm": Case(LAYER, (1, 64, 192), (2,)),
     "instance norm, channels-last": Case(LAYER, (1, 192, 64), (1,), parameter_axes=(2,)),
     "group norm": Case(LAYER, (1, 32, 2, 192), (2, 3), parameter_axes=(1, 2)),

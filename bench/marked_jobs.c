@@ -56,7 +56,7 @@ static void read_array(size_t index, struct armnorm_array *array, const struct a
 static void read_job(struct armnorm_job *job) {
     static size_t shape[MOST_AXES];
     static ptrdiff_t strides[ARRAYS][MOST_AXES];
-    *job = (struct armnorm_job){.size = sizeof *job, .shape = shape};
+    *job = (struct armnorm_job){.size = sizeof *job, .shape = shape, .fill = NAN};
     job->operation = (int)number();
     job->activation = (int)number();
     job->norm_before_gate = (int)number();

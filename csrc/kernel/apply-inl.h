@@ -32,7 +32,7 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
     if (flags & MASKED) load_counts(mt, &at->masking, z, counts);
     EACH_OF_MICROTILE(i)
         y[i] =
-            flags & BIASED && flags & UNIFORM ? OPAQUE_COPY(at->biases[row_of(mt, i)]) : splat(0);
+            flags & BIASED && flags & UNIFORM ? OPAQUE_VECTOR(at->biases[row_of(mt, i)]) : splat(0);
     if (by_element(flags, BIASED))
         EACH_STEP(i) load_next(REAL, &at->bias, mt, 0, row_of(mt, i) == mt.mr - 1, y + i);
     deviate(flags, mt, &at->by, z);
@@ -44,15 +44,18 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
     EACH_OF_MICROTILE(i) {
         vec weight = flags & UNIFORM ? at->weights[row_of(mt, i)]
                                      : at->weights[mt.mr == 1 ? i : i % per_step(mt)];
-        y[i] = IN_ORDER((flags & AFFINE) == AFFINE ? multiply_add(z[i], weight, y[i])
-                        : flags & WEIGHTED         ? z[i] * weight
-                        : flags & BIASED           ? z[i] + y[i]
-                                                   : z[i]);
+        y[i] = (flags & AFFINE) == AFFINE ? multiply_add(z[i], weight, y[i])
+               : flags & WEIGHTED         ? z[i] * weight
+               : flags & BIASED           ? z[i] + y[i]
+                                          : z[i];
     }
+    /* Without the barrier, clang takes a loop's last vectors through the formula one at a time. */
+    if (mt.in_columns)
+        EACH_OF_MICROTILE(i) y[i] = OPAQUE_VECTOR(y[i]);
     if (flags & RECTIFIED)
-        EACH_OF_MICROTILE(i) y[i] = IN_ORDER(positive_part(y[i]));
+        EACH_OF_MICROTILE(i) y[i] = positive_part(y[i]);
     if (flags & MASKED)
-        EACH_OF_MICROTILE(i) y[i] = choose(counts[i], y[i], at->fill);
+        EACH_OF_MICROTILE(i) y[i] = fill_uncounted(y[i], counts[i], at->fill);
 }
 
 INLINE void next_uniform(unsigned flags, size_t mr, struct applying *at) {
@@ -144,7 +147,7 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, st
     size_t length = tile->length;
     struct applying at = {0};
     begin_applying(flags, tile, from, 0, x_type, y_type, &at);
-    if (flags & CENTRED && loop.mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
+    if (flags & CENTRED && loop.mr > 1) at.by.ones = OPAQUE_VECTOR(splat(1));
     /* With HAS_STREAMING, apply prefetches too, or it and the sums would take turns at memory.
      * Writing around the cache saves reading y first. All of y must be written so, since a cache
      * line that takes both kinds of store is very slow. */

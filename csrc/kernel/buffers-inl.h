@@ -7,6 +7,8 @@ enum {
     BUFFERED = 8192 / sizeof(real) /* elements: they stay in L1 beside their x and y */
 };
 
+#define LINE_ALIGNED _Alignas(CACHE_LINE) /* so that no vector of a buffer spans two lines */
+
 /* Converts one of a tile's arrays to reals in `to`, which then takes its place. */
 NOINLINE void convert_array(const struct tile *tile, struct array *array, struct array to) {
     struct tile slice; /* only what a conversion reads is set */
@@ -51,9 +53,15 @@ INLINE bool converts_into_y(const struct tile *tile) {
     return sums_converted_x(tile) && tile->y.type == REAL && !tile->gate.data;
 }
 
+/* The variant that takes a tile's wide integers as they are, if it has those and there is one. */
+INLINE variant *integer_variant(unsigned flags, const struct tile *tile) {
+    if (!LOADS_INTEGERS(tile->x.type) || tile->masked || has_epilogue(tile)) return NULL;
+    return find_variant(flags, tile->x.type, tile->y.type);
+}
+
 /* A slice that needs either buffer has at most BUFFERED elements. This modifies the slice. */
 NOINLINE void sum_slice(unsigned flags, struct tile *slice, struct statistics s) {
-    real buffer[BUFFERED];
+    LINE_ALIGNED real buffer[BUFFERED];
     char mask_buffer[BUFFERED + MASK_SLACK];
     if (sums_converted_x(slice)) to_buffer(slice, &slice->x, buffer), slice->beyond_cache = false;
     if (slice->scattered) gather_mask(slice, mask_buffer);
@@ -88,6 +96,8 @@ INLINE void sum_block_by_block(unsigned flags, const struct tile *tile, size_t r
 }
 
 NOINLINE void sum_buffered(unsigned flags, const struct tile *given, struct statistics s) {
+    variant *direct = integer_variant(flags, given);
+    if (direct) return direct(given, s);
     struct tile slice, tile = *given;
     if (flags & INTO_Y) convert_array(&tile, &tile.x, tile.y), flags &= ~INTO_Y;
     if (!sums_converted_x(&tile) && !tile.scattered) return sum_slice(flags, &tile, s);
@@ -133,6 +143,8 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
         variant *fused = find_variant(flags | RECTIFIED, REAL, tile->y.type);
         if (fused) return fused(tile, s);
     }
+    variant *direct = converts_parameters(tile) ? NULL : integer_variant(flags, tile);
+    if (direct) return direct(tile, s);
     bool epilogue = has_epilogue(tile), widens = must_convert(&tile->x);
     if (needs_fill(tile)) { /* whose variants take only reals, and no parameters */
         flags = (flags | mask_flags(tile)) & ~(UNIFORM | AFFINE);
@@ -140,7 +152,7 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
         if (!epilogue && !widens && !tile->scattered) return run_apply(flags, tile, s);
     }
     if (tile->gate.data) flags &= ~(UNIFORM | AFFINE); /* the gate applies the parameters */
-    real buffer[BUFFERED], weights[BUFFERED / 2], biases[BUFFERED / 2];
+    LINE_ALIGNED real buffer[BUFFERED], weights[BUFFERED / 2], biases[BUFFERED / 2];
     bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
     size_t elements = converts_parameters(tile)             ? BUFFERED / 2
                       : in_y && !widens && !tile->scattered ? 2 * BUFFERED

@@ -54,15 +54,19 @@ INLINE size_t take_lines(struct tile *panel, unsigned roles, const struct strip 
     return from + panel->lines * fold;
 }
 
+/* Lines that are close together are one stream to a prefetcher, so a panel may have more of them.
+ */
+INLINE bool has_close_lines(const struct strip *strip) {
+    const struct array *x = &strip->tile.x;
+    return (size_t)__builtin_labs(x->stride) * strip->fold <= CLOSE_LINES * element_size(x->type);
+}
+
 NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile panel = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     assert(to - from >= strip->fold); /* so that the first lines set every lane */
-    /* Lines that are close together are one stream, so a panel may have a whole block of them. */
-    size_t apart = (size_t)__builtin_labs(panel.x.stride) * strip->fold;
-    bool close = apart <= CLOSE_LINES * element_size(panel.x.type);
-    size_t most = close ? BLOCK_TERMS : SUM_LINES;
+    size_t most = has_close_lines(strip) ? BLOCK_TERMS : SUM_LINES;
     for (panel.accumulates = false; from < to; panel.accumulates = true) {
         if (strip->flags & INTO_Y) take_lines(&panel, BIT(Y), strip, from, to, most);
         from = take_lines(&panel, BIT(X) | BIT(RESIDUAL) | BIT(TOTAL) | BIT(WHERE), strip, from, to,
@@ -83,6 +87,7 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
      * order, so it gets no more lines than that needs. */
     size_t width = strip->fold * strip->lanes, most = smaller(divide_up(256, width), BATCH_ROWS);
     if (strip->lines * strip->lanes <= LARGE_STRIP) most = larger(most, APPLY_LINES);
+    if (has_close_lines(strip)) most = larger(most, BLOCK_TERMS);
     if (own_parameters) most = smaller(most, STRIP_LANES / width);
     while (from < to) {
         if (panel.uniform || own_parameters) take_lines(&panel, PARAMETERS, strip, from, to, most);

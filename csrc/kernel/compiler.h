@@ -31,7 +31,6 @@
 
 /* Barriers, which change no value. They do nothing unless a backend has defined them first. */
 #ifndef OPAQUE
-#define OPAQUE(pointer) (void)0    /* the pointer keeps a register of its own */
-#define OPAQUE_COPY(value) (value) /* a copy of a vector, which is not folded away */
-#define IN_ORDER(value) (value)    /* the vector is computed here, and not where it is needed */
+#define OPAQUE(pointer) (void)0      /* the pointer keeps a register of its own */
+#define OPAQUE_VECTOR(value) (value) /* the vector is computed here, and is not folded away */
 #endif

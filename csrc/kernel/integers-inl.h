@@ -6,7 +6,7 @@
 enum { INTEGER_VECTORS = 2 * STEP_VECTORS }; /* at a time, as each goes through several steps */
 
 #ifndef HAS_INTEGER_LOADS
-/* `vectors` is INTEGER_VECTORS or 1. */
+/* `vectors` is a power of two, up to INTEGER_VECTORS. */
 INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
     UNROLL(k, vectors) {
         vec lanes = {0};
@@ -53,8 +53,16 @@ INLINE void convert_integers_as(enum dtype type, const struct tile *tile) {
 /* From x to a y of reals. Only the kernels in double take integers of over 16 bits. */
 NOINLINE void convert_integers(const struct tile *tile) {
     assert(tile->y.type == REAL && (REAL == FLOAT64 || element_size(tile->x.type) <= 2));
-    UNROLL(type, BOOL + 1)
-        if (is_integer(type) && (REAL == FLOAT64 || element_size(type) <= 2) &&
-            type == tile->x.type)
-            return convert_integers_as(type, tile);
+#define IF_INTEGERS(constant)                                                         \
+    if (tile->x.type == constant && (REAL == FLOAT64 || element_size(constant) <= 2)) \
+    return convert_integers_as(constant, tile)
+    IF_INTEGERS(INT8);
+    IF_INTEGERS(UINT8);
+    IF_INTEGERS(INT16);
+    IF_INTEGERS(UINT16);
+    IF_INTEGERS(INT32);
+    IF_INTEGERS(UINT32);
+    IF_INTEGERS(INT64);
+    IF_INTEGERS(UINT64);
+    IF_INTEGERS(BOOL);
 }

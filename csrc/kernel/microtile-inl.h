@@ -14,6 +14,7 @@ enum {
 #define times_lane(v, lanes, lane) ((v) * (lanes)[lane])
 #define minus_lane(v, multiplier, lanes, lane) ((v) - (multiplier) * (lanes)[lane])
 #define copy_register(v) (v)
+#define fill_uncounted(v, counts, fill) choose(counts, v, fill)
 
 /* Reduces v[i] to lane i of v[0]. With HAS_BY_LANE there may be eight, which fill v[1] too, and
  * CENTRE picks each one's first lane. */
@@ -156,15 +157,14 @@ INLINE void load_terms(unsigned flags, struct microtile mt, struct statistics s,
 INLINE void subtract(struct microtile mt, const struct terms *by, enum statistic which, vec v[]) {
     const vec *term = by->of[which];
     EACH_OF_MICROTILE(i)
-        v[i] = mt.in_columns || mt.mr == 1
-                   ? IN_ORDER(v[i] - term[mt.in_columns ? i % per_step(mt) : 0])
-                   : minus_lane(v[i], by->ones, term[0], row_of(mt, i));
+        v[i] = mt.in_columns || mt.mr == 1 ? v[i] - term[mt.in_columns ? i % per_step(mt) : 0]
+                                           : minus_lane(v[i], by->ones, term[0], row_of(mt, i));
 }
 
 INLINE void multiply(struct microtile mt, const struct terms *by, enum statistic which, vec v[]) {
     const vec *term = by->of[which];
     EACH_OF_MICROTILE(i)
-        v[i] = mt.in_columns ? IN_ORDER(v[i] * term[i % per_step(mt)])
+        v[i] = mt.in_columns ? v[i] * term[i % per_step(mt)]
                              : times_lane(v[i], term[0], row_of(mt, i));
 }
 

@@ -158,7 +158,7 @@ INLINE bool widens_x(const struct tile *batch) {
 }
 
 NOINLINE void widen_and_normalize(struct tile *batch) {
-    real widened[WIDENED_ELEMENTS];
+    LINE_ALIGNED real widened[WIDENED_ELEMENTS];
     batch->widened = (char *)widened;
     normalize_batch(batch, WIDENS);
     batch->widened = NULL;
@@ -166,11 +166,12 @@ NOINLINE void widen_and_normalize(struct tile *batch) {
 
 /* A batch that fits has its x converted and its mask gathered once, for all the passes. */
 NOINLINE void convert_and_normalize(const struct tile *given) {
-    real converted[WIDENED_ELEMENTS];
+    LINE_ALIGNED real converted[WIDENED_ELEMENTS];
     char mask_buffer[WIDENED_ELEMENTS + MASK_SLACK];
     struct tile batch = *given;
     if (batch.rows * batch.length <= WIDENED_ELEMENTS) {
-        if (sums_converted_x(&batch)) to_buffer(&batch, &batch.x, converted);
+        bool direct = !has_parameters(&batch) && integer_variant(first_sums_of(&batch), &batch);
+        if (sums_converted_x(&batch) && !direct) to_buffer(&batch, &batch.x, converted);
         if (batch.scattered) gather_mask(&batch, mask_buffer);
     }
     normalize_batch(&batch, converts_into_y(&batch) ? INTO_Y : 0);

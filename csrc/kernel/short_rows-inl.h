@@ -95,10 +95,10 @@ INLINE void check_short(enum operation operation, struct shape shape, vec counte
     sum_short(CENTRE, false, shape, d, first);
     subtract_short(shape, counted, first, d);
     sum_short(SUM, false, shape, d, shift);
-    EACH_SET(set) shift[set] = IN_ORDER(shift[set] * per_element);
+    EACH_SET(set) shift[set] *= per_element;
     subtract_short(shape, counted, shift, d);
     sum_short(SQUARES, false, shape, d, size);
-    EACH_SET(set) size[set] = IN_ORDER(size[set] * per_element);
+    EACH_SET(set) size[set] *= per_element;
     EACH_SET(set)
         checked[set] = check_variance(first[set] + shift[set], size[set], splat(TINY), eps);
 }
@@ -145,10 +145,10 @@ INLINE void apply_set(bool shared, bool biased, struct shape shape, size_t lengt
         if (bias->cursor.stride) load_short(shape, &bias->cursor, length, bias->values);
         EACH_OF_ROW(k) {
             vec y[LANES], w = weight->values[k];
-            UNROLL(r, together) y[r] = biased ? OPAQUE_COPY(bias->values[k]) : w;
+            UNROLL(r, together) y[r] = biased ? OPAQUE_VECTOR(bias->values[k]) : w;
             UNROLL(r, together)
                 d[turn + r][k] =
-                    IN_ORDER(biased ? multiply_add(d[turn + r][k], w, y[r]) : d[turn + r][k] * w);
+                    biased ? multiply_add(d[turn + r][k], w, y[r]) : d[turn + r][k] * w;
         }
     }
 }
@@ -174,12 +174,12 @@ INLINE size_t short_rows_as(enum operation operation, bool shared, bool biased, 
         short_row d[MOST_ROWS] = {0};
         EACH_ROW(r) load_short(shape, &x, length, d[r]);
         if (!shape.transposed && last && UNLIKELY(length % LANES))
-            EACH_ROW(r) d[r][last] = IN_ORDER(choose(counted != 0, d[r][last], splat(0)));
+            EACH_ROW(r) d[r][last] = choose(counted != 0, d[r][last], splat(0));
 
         struct checked checked[MOST_SETS];
         vec rstd[MOST_SETS];
         check_short(operation, shape, counted, d, per_element, eps, checked);
-        EACH_SET(set) rstd[set] = IN_ORDER(checked[set].rstd); /* the test runs meanwhile */
+        EACH_SET(set) rstd[set] = checked[set].rstd;
         if (UNLIKELY(!all_lanes(checked[0].accurate & checked[shape.sets - 1].accurate)) &&
             !accept_flat(shape, d, inv_std, checked, rstd))
             break;

@@ -118,7 +118,7 @@ NOINLINE void normalize_short_reals(const struct tile *tile) {
 /* Other types go through a buffer, so that they meet the same arithmetic. */
 NOINLINE void normalize_short_buffered(const struct tile *tile) {
     static const real ones[SHORT_ROW] = {[0 ... SHORT_ROW - 1] = 1};
-    real buffer[BUFFERED], counted[BUFFERED];
+    LINE_ALIGNED real buffer[BUFFERED], counted[BUFFERED];
     char gathered[BUFFERED + MASK_SLACK];
     size_t most = BUFFERED / tile->length / MOST_ROWS * MOST_ROWS;
     bool maps = tile->y.type != REAL || has_epilogue(tile);

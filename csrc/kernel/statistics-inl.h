@@ -11,14 +11,25 @@ INLINE vec combine(enum statistic sum, vec a, vec b) {
     return sum == ABSMAX ? max_magnitude(a, b) : sum == COUNT ? (vec)((mask)a + (mask)b) : a + b;
 }
 
-/* The first term sets a sum, which saves clearing it. */
+/* The first term sets a sum, which saves clearing it. Without the barrier gcc copies accumulators.
+ */
 INLINE vec accumulate(enum statistic sum, bool first, vec so_far, vec term) {
-    if (sum == SQUARES) return IN_ORDER(first ? term * term : multiply_add(term, term, so_far));
-    return first ? term : IN_ORDER(combine(sum, so_far, term));
+    if (sum == SQUARES)
+        return OPAQUE_VECTOR(first ? term * term : multiply_add(term, term, so_far));
+    return first ? term : OPAQUE_VECTOR(combine(sum, so_far, term));
 }
 
+/* A step goes through Kahan's summation as one wide vector. Its four chains are then interleaved,
+ * which an in-order core needs. gcc would take such a vector through memory. */
 INLINE void add_partial(enum statistic sum, size_t width, vec total[], vec compensation[],
                         const vec partial[]) {
+#ifdef __clang__
+    typedef real wide __attribute__((vector_size(sizeof(step)))) UNALIGNED;
+    if (sum != ABSMAX && width == STEP) {
+        ADD_COMPENSATED(*(wide *)total, *(wide *)compensation, *(const wide *)partial);
+        return;
+    }
+#endif
     EACH_VECTOR(k)
         if (sum == ABSMAX)
             total[k] = max_magnitude(total[k], partial[k]);

@@ -22,7 +22,8 @@ INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *re
         else /* widening leaves no four consecutive registers for one load */
             UNROLL(k, per_step(mt))
                 load_next(REAL, residual, in_rows(1, 1, LANES), row_of(mt, i), true, addend + k);
-        UNROLL(k, per_step(mt)) d[i + k] = IN_ORDER(d[i + k] + addend[k]);
+        /* Without the barrier, clang leaves the additions until the registers have run out. */
+        UNROLL(k, per_step(mt)) d[i + k] = OPAQUE_VECTOR(d[i + k] + addend[k]);
     }
 }
 
@@ -40,7 +41,7 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
     EACH_OF_MICROTILE(i) {
         if (position == TAIL) d[i] *= at->fresh, counts[i] &= at->fresh != 0;
         if (flags & MASKED) d[i] = (vec)((mask)d[i] & counts[i]);
-        sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? IN_ORDER(absolute(d[i])) : d[i];
+        sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? absolute(d[i]) : d[i];
     }
     EACH_STEP(i)
         EACH_SUM(sum)
@@ -127,7 +128,7 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
     if (flags & (ADDS | WIDENS))
         at.reals = cursor_at(flags & ADDS ? &tile->total : &widened, from, 0);
     if (flags & MASKED) at.masking = masking_at(flags, tile, from, 0);
-    if (flags & CENTRED && mr > 1) at.by.ones = OPAQUE_COPY(splat(1));
+    if (flags & CENTRED && mr > 1) at.by.ones = OPAQUE_VECTOR(splat(1));
     for (size_t row = from; row < to; row += mr) {
         next_rows(&at.x, mr);
         if (flags & ADDS) next_rows(&at.residual, mr);
@@ -135,16 +136,17 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
         if (flags & MASKED) next_mask_row(&at.masking);
         load_terms(flags, loop, from_row(s, row), &at.by);
         vec total = splat(0), compensation = total, absmax = total;
-        double count = 0;
+        size_t count = 0;
         for (size_t left = length;; left -= BLOCK) {
             bool last = left < BLOCK + STEP;
             sum_block(flags, type, loop, last ? left : BLOCK, ahead, &at);
             if (flags & TAKES_ABSMAX)
                 absmax = max_magnitude(absmax, reduce_rows(TAKES_ABSMAX, mr, &at));
-            if (flags & TAKES_COUNT) count += sum_lanes(count_of(at.sums[COUNT][0][0]));
+            if (flags & TAKES_COUNT)
+                UNROLL(lane, LANES) count -= (size_t)((mask)at.sums[COUNT][0][0])[lane];
             vec block = flags & MOMENTS ? reduce_rows(flags & MOMENTS, mr, &at) : total;
             if (flags & MOMENTS && left == length)
-                total = OPAQUE_COPY(block); /* this prevents if-conversion */
+                total = OPAQUE_VECTOR(block); /* this prevents if-conversion */
             else
                 add_partial(SUM, LANES, &total, &compensation, &block);
             if (last) break;

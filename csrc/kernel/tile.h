@@ -19,7 +19,7 @@ enum operation { LAYER_NORM, RMS_NORM, L2_NORM, L1_NORM, MAX_NORM };
 enum dtype {
     FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT8, UINT8,  /* those that y may have */
     INT16, UINT16, INT32, UINT32, INT64, UINT64, BOOL,
-    REPEATED, /* of a mask that has one value for a whole row or line. Its size is 0 */
+    ONE_VALUE, /* of a mask that has one value for a whole row or line. Its size is 0 */
 };
 // clang-format on
 _Static_assert(+MAX_NORM == ARMNORM_MAX_NORM && +BOOL == ARMNORM_BOOL, "as in armnorm.h");
@@ -42,7 +42,7 @@ struct team {
 struct standardize {
     double ddof, fill;
     bool omits_nan;
-    size_t mask_size; /* of a REPEATED mask's one value */
+    size_t mask_size; /* of a value of the mask, even if its type is ONE_VALUE */
 
     /* Reads `count` elements of a scattered mask as bytes, from number `first` on. It may write up
      * to MASK_SLACK bytes beyond them. */
@@ -147,9 +147,9 @@ INLINE void parallel_for(const struct team *team, task_function *run, void *cont
 
 INLINE size_t element_size(enum dtype type) {
     static const unsigned char sizes[] = {
-        [FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [FLOAT64] = 8,  [INT8] = 1,
-        [UINT8] = 1,   [INT16] = 2,   [UINT16] = 2,   [INT32] = 4,    [UINT32] = 4,
-        [INT64] = 8,   [UINT64] = 8,  [BOOL] = 1,     [REPEATED] = 0,
+        [FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [FLOAT64] = 8,   [INT8] = 1,
+        [UINT8] = 1,   [INT16] = 2,   [UINT16] = 2,   [INT32] = 4,     [UINT32] = 4,
+        [INT64] = 8,   [UINT64] = 8,  [BOOL] = 1,     [ONE_VALUE] = 0,
     };
     return sizes[type];
 }

@@ -59,24 +59,24 @@
     V(apply_columns, by_line,      APPLIES_IN_COLUMNS | UNIFORM | CENTRED | AFFINE,    ONE_TYPE)       \
     V(apply_columns, far_by_lane,  APPLIES_IN_COLUMNS | SPLIT_MEAN | AFFINE,           EXTRA_ONE_TYPE) \
     V(apply_columns, far_by_line,  APPLIES_IN_COLUMNS | UNIFORM | SPLIT_MEAN | AFFINE, OR_TO_FLOAT32)  \
-    V(sum_rows,      masked,       MASKED_FIRST,                                       REALS)          \
-    V(sum_rows,      masked_2,     MASKED_AGAIN,                                       REALS)          \
+    V(sum_rows,      masked,       MASKED_FIRST,                                       EXTRA_REALS)    \
+    V(sum_rows,      masked_2,     MASKED_AGAIN,                                       EXTRA_REALS)    \
     V(sum_rows,      by_bytes,     BY_BYTES | MASKED_FIRST,                            EXTRA_REALS)    \
     V(sum_rows,      by_bytes_2,   BY_BYTES | MASKED_AGAIN,                            EXTRA_REALS)    \
     V(sum_rows,      by_nan,       BY_NAN | MASKED_FIRST,                              EXTRA_REALS)    \
     V(sum_rows,      by_nan_2,     BY_NAN | MASKED_AGAIN,                              EXTRA_REALS)    \
-    V(sum_columns,   masked,       IN_COLUMNS | MASKED_FIRST,                          REALS)          \
-    V(sum_columns,   masked_2,     IN_COLUMNS | MASKED_AGAIN,                          REALS)          \
+    V(sum_columns,   masked,       IN_COLUMNS | MASKED_FIRST,                          EXTRA_REALS)    \
+    V(sum_columns,   masked_2,     IN_COLUMNS | MASKED_AGAIN,                          EXTRA_REALS)    \
     V(sum_columns,   by_bytes,     IN_COLUMNS | BY_BYTES | MASKED_FIRST,               EXTRA_REALS)    \
     V(sum_columns,   by_bytes_2,   IN_COLUMNS | BY_BYTES | MASKED_AGAIN,               EXTRA_REALS)    \
     V(sum_columns,   by_nan,       IN_COLUMNS | BY_NAN | MASKED_FIRST,                 EXTRA_REALS)    \
     V(sum_columns,   by_nan_2,     IN_COLUMNS | BY_NAN | MASKED_AGAIN,                 EXTRA_REALS)    \
-    V(apply_rows,    masked,       APPLIES | MASKED | CENTRED,                         REALS)          \
+    V(apply_rows,    masked,       APPLIES | MASKED | CENTRED,                         EXTRA_REALS)    \
     V(apply_rows,    by_bytes,     APPLIES | MASKED | BY_BYTES | CENTRED,              EXTRA_REALS)    \
-    V(apply_rows,    far_masked,   APPLIES | MASKED | SPLIT_MEAN,                      REALS)          \
-    V(apply_columns, masked,       APPLIES_IN_COLUMNS | MASKED | CENTRED,              REALS)          \
+    V(apply_rows,    far_masked,   APPLIES | MASKED | SPLIT_MEAN,                      EXTRA_REALS)    \
+    V(apply_columns, masked,       APPLIES_IN_COLUMNS | MASKED | CENTRED,              EXTRA_REALS)    \
     V(apply_columns, by_bytes,     APPLIES_IN_COLUMNS | MASKED | BY_BYTES | CENTRED,   EXTRA_REALS)    \
-    V(apply_columns, far_masked,   APPLIES_IN_COLUMNS | MASKED | SPLIT_MEAN,           REALS)          \
+    V(apply_columns, far_masked,   APPLIES_IN_COLUMNS | MASKED | SPLIT_MEAN,           EXTRA_REALS)    \
     V(map_elements,  convert,      ELEMENTWISE,                                        TWO_TYPES)      \
     V(map_elements,  add,          ELEMENTWISE | ADDS | SAME_TYPE,                     ONE_TYPE)       \
     V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,            REALS)          \
@@ -85,7 +85,9 @@
     V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,       REALS)
 
 #ifdef REAL_IS_DOUBLE
-#define PAIRS(P, ...) P(REAL, REAL, __VA_ARGS__) P(REAL, FLOAT32, __VA_ARGS__) P(FLOAT32, REAL, __VA_ARGS__)
+#define PAIRS(P, ...) P(REAL, REAL, __VA_ARGS__) P(REAL, FLOAT32, __VA_ARGS__) P(FLOAT32, REAL, __VA_ARGS__) \
+    P(INT32, FLOAT32, __VA_ARGS__) P(UINT32, FLOAT32, __VA_ARGS__) \
+    P(INT64, FLOAT32, __VA_ARGS__) P(UINT64, FLOAT32, __VA_ARGS__)
 #else
 #define PAIRS(P, ...)                                                                       \
     P(REAL, REAL, __VA_ARGS__)    P(FLOAT16, FLOAT16, __VA_ARGS__) P(BFLOAT16, BFLOAT16, __VA_ARGS__) \
@@ -94,14 +96,20 @@
 #endif
 // clang-format on
 
-#define IS_WANTED(x, y, flags, types) \
-    (IS_SPECIALISED(x) && IS_SPECIALISED(y) && types(x, y) && WANTS(flags, x, y))
+/* From wide integers to floats, the usual norms without parameters have variants. */
+#define SUITS_INTEGERS(flags)                                       \
+    (((flags) & ~CENTRED) == MOMENTS || (flags) == TAKES_SQUARES || \
+     ((flags) & ~CENTRED) == APPLIES || (flags) == (APPLIES | UNIFORM | SPLIT_MEAN | AFFINE))
 
-/* A mask takes as many registers as x does. */
+#define IS_WANTED(x, y, flags, types)            \
+    (LOADS_INTEGERS(x)                           \
+         ? SUITS_INTEGERS((flags) & ~IN_COLUMNS) \
+         : IS_SPECIALISED(x) && IS_SPECIALISED(y) && types(x, y) && WANTS(flags, x, y))
+
+/* A mask takes as many registers as x does. In columns the statistics take the rest. */
 INLINE size_t steps_together(unsigned flags) {
-    return flags & (BY_BYTES | BY_NAN) ? smaller(ROWS_TOGETHER, 2)
-           : flags & MASKED            ? 1
-                                       : ROWS_TOGETHER;
+    if (!(flags & MASKED)) return ROWS_TOGETHER;
+    return flags & (BY_BYTES | BY_NAN) && !(flags & IN_COLUMNS) ? smaller(ROWS_TOGETHER, 2) : 1;
 }
 
 /* A function to each, since a compiler's time grows faster than a function's size. Its name is the
@@ -130,7 +138,7 @@ typedef void variant(const struct tile *, struct statistics);
 /* NULL if there is none. */
 NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_type) {
     enum { OTHER_PAIR, PAIRS(PAIR_NAME, ) };
-    static const unsigned char pairs[UINT8 + 1][UINT8 + 1] = {PAIRS(PAIR_NUMBER, )};
+    static const unsigned char pairs[BOOL + 1][UINT8 + 1] = {PAIRS(PAIR_NUMBER, )};
     size_t pair = pairs[x_type][y_type];
     switch (flags) { VARIANTS(CASE) }
     return NULL;

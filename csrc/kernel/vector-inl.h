@@ -53,8 +53,22 @@ NOINLINE void read_elements(enum dtype type, const char *from, real *to, size_t 
             to[i] = read_element(type, from + i * element_size(type));
 }
 
+/* As to_byte, for a vector. */
+INLINE void write_bytes(real lowest, real highest, char *to, vec v) {
+    typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
+    v = choose(v < lowest, splat(lowest),
+               choose(v > highest, splat(highest), (vec)((mask)v & (v == v))));
+    floats rounded = __builtin_convertvector(v, floats) + 0x1.8p23f;
+    UNROLL(lane, LANES) to[lane] = (char)bits_of(rounded[lane]);
+}
+
+/* `count` is whole vectors. */
 NOINLINE void write_elements(enum dtype type, char *to, const real *from, size_t count) {
-    if (type == BFLOAT16)
+    if (type == INT8 || type == UINT8)
+        for (size_t i = 0; i < count; i += LANES)
+            write_bytes(type == INT8 ? INT8_MIN : 0, type == INT8 ? INT8_MAX : UINT8_MAX, to + i,
+                        load_vec(REAL, (const char *)(from + i)));
+    else if (type == BFLOAT16)
         for (size_t i = 0; i < count; i++) write_element(BFLOAT16, to + i * 2, from[i]);
     else
         for (size_t i = 0; i < count; i++)
@@ -74,7 +88,24 @@ INLINE void store_vectors(enum dtype type, char *to, size_t width, const vec v[]
 #define IF_CONVERTS(constant, move, ...) \
     if (type == constant && CONVERTS(constant)) return move(constant, __VA_ARGS__)
 
+/* Integers of over 16 bits are computed in double even for a y of floats. That y has no room for
+ * them once converted, so some microkernels load them as they are. */
+#if defined(REAL_IS_DOUBLE) && defined(HAS_INTEGER_LOADS)
+#define LOADS_INTEGERS(type) ((type) >= INT32 && (type) <= UINT64)
+INLINE void load_wide_integers(enum dtype type, const char *from, size_t width, vec v[]) {
+    if (width == 1) return (void)(v[0] = splat(read_integer(type, from)));
+    if (type == INT32) return load_integers(INT32, from, width / LANES, v);
+    if (type == UINT32) return load_integers(UINT32, from, width / LANES, v);
+    if (type == INT64) return load_integers(INT64, from, width / LANES, v);
+    load_integers(UINT64, from, width / LANES, v);
+}
+#else
+#define LOADS_INTEGERS(type) false
+#define load_wide_integers(type, from, width, v) (void)0
+#endif
+
 INLINE void load_packed(enum dtype type, const char *from, size_t width, vec v[]) {
+    if (LOADS_INTEGERS(type)) return load_wide_integers(type, from, width, v);
 #ifdef HAS_PACKED_STEPS
     if (width == STEP) return load_step(type, from, v);
 #endif

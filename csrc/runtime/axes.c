@@ -24,8 +24,8 @@ static void read_axes(const struct armnorm_job *job, const struct plan *plan, st
 }
 
 /* Where x is broadcast, y's order counts. */
-static size_t axis_key(const struct axis *axis) {
-    return stride_key(axis->strides[axis->strides[X] ? X : Y]);
+static size_t axis_key(const struct axis *axis, enum role leader) {
+    return stride_key(axis->strides[axis->strides[leader] ? leader : Y]);
 }
 
 static bool continues(const struct plan *plan, const struct axis *slow, const struct axis *fast) {
@@ -36,14 +36,15 @@ static bool continues(const struct plan *plan, const struct axis *slow, const st
 
 /* Appends the chosen axes to the plan's, slowest first and merged; or one of size 1, for none.
  * Returns whether that changed their order. */
-static bool append(struct plan *plan, const struct axis axes[], size_t rank, uint64_t chosen) {
+static bool append(struct plan *plan, const struct axis axes[], size_t rank, uint64_t chosen,
+                   enum role leader) {
     const struct axis *sorted[ARMNORM_MAX_AXES];
     size_t count = 0, first = plan->rank;
     bool reordered = false;
     for (size_t a = 0; a < rank; a++) {
         if (!(chosen >> a & 1) || axes[a].size == 1) continue;
         size_t place = count++;
-        for (; place && axis_key(sorted[place - 1]) < axis_key(&axes[a]); place--)
+        for (; place && axis_key(sorted[place - 1], leader) < axis_key(&axes[a], leader); place--)
             sorted[place] = sorted[place - 1];
         sorted[place] = &axes[a];
         reordered |= place + 1 < count;
@@ -77,10 +78,8 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
     EACH_ROLE(role, both_ways ? plan->present & PARAMETERS : 0)
         if (varies_by_line(plan, BIT(role)) && !is_ready_in_columns(plan, role)) return false;
 
-    /* x may be staged in y, unless y may be another input. */
+    if (x_fits_in_y(plan)) return lies_in_columns(plan, Y);
     bool alone = !(plan->present & (BIT(RESIDUAL) | BIT(GATE)));
-    if (alone && (int)staged_type(plan, X) == unswapped(plan->types[Y]))
-        return lies_in_columns(plan, Y);
     EACH_ROLE(role, plan->present & VALUES)
         if (!(role == Y && alone ? lies_in_columns(plan, Y) : is_ready_in_columns(plan, role)))
             return false;
@@ -104,7 +103,10 @@ static bool fits_columns_alone(struct plan *plan) {
 /* A row in C order stays a row whatever its parameters, to have the same bits with all of them.
  * So does a single element, which is a contiguous row in any layout. */
 static bool choose_columns(struct plan *plan, bool reordered) {
-    if (plan->adds_in_double || plan->gates_first || plan->length == 1) return false;
+    bool y_holds_product =
+        plan->types[Y] == (plan->in_double ? FLOAT64 : FLOAT32) && !plan->narrowed;
+    if (plan->adds_in_double || (plan->gates_first && !y_holds_product) || plan->length == 1)
+        return false;
     return (plan->axes[plan->rows_axis].size > 1 &&
             (fits_columns(plan, plan->rank) || fits_columns(plan, plan->rank - 1))) ||
            (reordered && fits_columns_alone(plan));
@@ -122,13 +124,26 @@ static void lengthen_blocks(struct plan *plan) {
         }
 }
 
+/* x must then be staged in any case, so a row is taken in y's order, and y need not be. */
+static bool only_y_lies_in_rows(const struct plan *plan) {
+    const struct axis *rows = &plan->axes[plan->rows_axis], *last = &plan->axes[plan->rank - 1];
+    if (stride_key(rows->strides[X]) >= stride_key(last->strides[X])) return false;
+    for (const struct axis *axis = rows + 1; axis < last; axis++)
+        if (axis->strides[Y] == size_of(plan, Y)) return true;
+    return false;
+}
+
 void armnorm_arrange_axes(const struct armnorm_job *job, struct plan *plan) {
     struct axis axes[ARMNORM_MAX_AXES];
     read_axes(job, plan, axes);
     plan->rank = 0;
-    append(plan, axes, job->rank, ~job->axes);
+    append(plan, axes, job->rank, ~job->axes, X);
     plan->rows_axis = plan->rank - 1;
-    bool reordered = append(plan, axes, job->rank, job->axes);
+    bool reordered = append(plan, axes, job->rank, job->axes, X);
+    if (plan->rank > plan->rows_axis + 2 && only_y_lies_in_rows(plan)) {
+        plan->rank = plan->rows_axis + 1;
+        reordered = append(plan, axes, job->rank, job->axes, Y);
+    }
     plan->length = count_over(plan, plan->rows_axis + 1, plan->rank);
 
     plan->in_columns = choose_columns(plan, reordered);

@@ -41,7 +41,7 @@ struct plan {
 
     bool in_double, adds_in_double; /* the second only if the rest is in float */
     unsigned narrowed; /* float64 parameters. A tile is in float unless that would lose one */
-    bool gates_first;  /* x * silu(gate) is normalised. It takes the total's place in scratch */
+    bool gates_first;  /* x times its gate is normalised */
 
     size_t rank, rows_axis, blocks, rows, length, tile_rows;
     bool in_columns;
@@ -171,6 +171,12 @@ static inline bool lies_in_columns(const struct plan *plan, enum role role) {
 /* The float type in which a kernel is given an input that must be staged. */
 static inline enum dtype staged_type(const struct plan *plan, enum role role) {
     return plan->in_double && !is_float(plan->types[role]) ? FLOAT64 : read_as(plan->types[role]);
+}
+
+/* Whether y has room for a staged x. It has none if it may be another input. */
+static inline bool x_fits_in_y(const struct plan *plan) {
+    return !(plan->present & (BIT(RESIDUAL) | BIT(GATE))) &&
+           (int)staged_type(plan, X) == unswapped(plan->types[Y]);
 }
 
 /* Whether a kernel can take an array's type, byte order and values as they are. */

@@ -77,9 +77,7 @@ static void plan_rows(struct plan *plan) {
         if (*pitch && *pitch * size % (4 * CACHE_LINE) == 0)
             *pitch += CACHE_LINE / size; /* against set conflicts */
     }
-    if ((plan->staged & VALUES) == BIT(X) && !(plan->present & (BIT(RESIDUAL) | BIT(GATE))) &&
-        kernel_type(plan, X) == kernel_type(plan, Y))
-        plan->in_y = BIT(X);
+    if ((plan->staged & VALUES) == BIT(X) && x_fits_in_y(plan)) plan->in_y = BIT(X);
     EACH_ROLE(role, plan->present & ~STATISTICS)
         plan->tile.arrays[role].stride = row_stride(plan, plan->in_y & BIT(role) ? Y : role);
 
@@ -90,6 +88,14 @@ static void plan_rows(struct plan *plan) {
 
 /* ---- In columns. A column is too long for scratch, so x is staged in y, and y's bytes are swapped
  * where they lie. ---- */
+
+/* A narrow strip fills the vectors only if its lines have no gaps. So x is moved to a y without. */
+static bool folds_in_y(const struct plan *plan) {
+    const ptrdiff_t *strides = plan->axes[plan->group_axis - 1].strides;
+    ptrdiff_t lanes = (ptrdiff_t)(plan->rows * plan->tile.group);
+    return lanes < NARROW_STRIP && strides[X] != lanes * size_of(plan, X) &&
+           strides[Y] == lanes * size_of(plan, Y) && x_fits_in_y(plan);
+}
 
 static void plan_columns(struct plan *plan) {
     struct tile *tile = &plan->tile;
@@ -103,7 +109,8 @@ static void plan_columns(struct plan *plan) {
 
     EACH_ROLE(role, plan->present & VALUES) {
         plan->places[role] = (struct place){first, plan->rank, 0, 0};
-        if (!is_ready_in_columns(plan, role)) plan->staged |= BIT(role), plan->in_y |= BIT(role);
+        if (!is_ready_in_columns(plan, role) || (role == X && folds_in_y(plan)))
+            plan->staged |= BIT(role), plan->in_y |= BIT(role);
         tile->arrays[role].stride = line->strides[plan->in_y & BIT(role) ? Y : role];
     }
     EACH_ROLE(role, plan->present & PARAMETERS) {
@@ -141,7 +148,7 @@ static void plan_mask(struct plan *plan) {
     }
     tile->scattered = size == 2 || !(packed || repeats);
     enum dtype type = size == 1 || tile->scattered ? BOOL : unswapped(plan->types[WHERE]);
-    tile->where = (struct array){NULL, repeats && !tile->scattered ? REPEATED : type, stride};
+    tile->where = (struct array){NULL, repeats && !tile->scattered ? ONE_VALUE : type, stride};
     plan->standardize.mask_size = size;
 }
 
@@ -169,7 +176,7 @@ void armnorm_plan_staging(struct plan *plan) {
     }
 
     EACH_ROLE(role, plan->staged & ~plan->in_y) reserve(plan, role, kernel_type(plan, role));
-    if (plan->gates_first) {
+    if (plan->gates_first && !plan->in_columns) {
         plan->places[TOTAL].pitch = plan->length;
         reserve(plan, TOTAL, kernel_type(plan, WEIGHT));
     }

@@ -18,36 +18,48 @@ void armnorm_describe_mask(const struct plan *plan, const char *where, size_t ro
     armnorm_simplify(copy);
 }
 
-/* A broadcast value is written MASK_SLACK bytes at a time, and the next line overwrites the excess.
- */
-INLINE void gather_line(size_t size, char *to, const char *from, ptrdiff_t stride, size_t count) {
-    typedef char bytes __attribute__((vector_size(MASK_SLACK))) UNALIGNED;
-    if (!stride) {
-        bytes value = (bytes){0} + (char)(size == 1 ? *from : is_nonzero(size, from));
-        char *end = to + count;
-        do *(bytes *)to = value;
-        while ((to += sizeof value) < end);
-    } else if (size == 1 && stride == 1 && count > SHORT_INNER) {
-        memcpy(to, from, count);
-    } else {
+/* Gathers some lines of `inner.size` elements. A broadcast value is written a word or two at a
+ * time, and the next line overwrites the excess. */
+INLINE void gather_lines(size_t size, char *to, const char *from, struct span outer,
+                         struct span inner) {
+    typedef uint64_t two_words __attribute__((vector_size(MASK_SLACK))) UNALIGNED;
+#define EACH_LINE for (size_t left = outer.size; left; left--, from += outer.from, to += inner.size)
+#define REPEATED_BYTE (size == 1 ? (uint8_t)*from : is_nonzero(size, from)) * (UINT64_MAX / 255)
+    if (!inner.from && inner.size <= sizeof(uint64_t)) {
 #pragma GCC unroll 4
-        for (size_t i = 0; i < count; i++, from += stride) to[i] = is_nonzero(size, from);
+        EACH_LINE memcpy(to, &(uint64_t){REPEATED_BYTE}, sizeof(uint64_t));
+    } else if (!inner.from) {
+        EACH_LINE {
+            two_words value = (two_words){0} + REPEATED_BYTE;
+            size_t i = 0;
+            do *(two_words *)(to + i) = value;
+            while ((i += sizeof value) < inner.size);
+        }
+    } else if (size == 1 && inner.from == 1) {
+        armnorm_move(1, false, to, from,
+                     (struct span){outer.size, (ptrdiff_t)inner.size, outer.from}, inner);
+    } else {
+        EACH_LINE
+        for (size_t i = 0; i < inner.size; i++)
+            to[i] = is_nonzero(size, from + (ptrdiff_t)i * inner.from);
     }
 }
 
+/* Each turn takes a part of one line, or whole lines of one plane. */
 INLINE void gather_sized(size_t size, const struct copy *copy, size_t first, size_t count,
                          char *to) {
-    struct span inner = copy->spans[0], outer = copy->spans[1], at;
-    size_t line = first / inner.size, skipped = first % inner.size;
     while (count) {
+        struct span inner = copy->spans[0], outer = copy->spans[1], at;
+        size_t line = first / inner.size, skipped = first % inner.size;
         locate(copy, 1, line, &at);
-        const char *from = copy->from + at.from;
-        size_t lines = outer.size - line % outer.size;
-        for (line += lines; lines && count; lines--, from += outer.from, skipped = 0) {
-            size_t length = smaller(inner.size - skipped, count);
-            gather_line(size, to, from + (ptrdiff_t)skipped * inner.from, inner.from, length);
-            to += length, count -= length;
-        }
+        if (skipped || count < inner.size)
+            outer.size = 1, inner.size = smaller(inner.size - skipped, count);
+        else
+            outer.size = smaller(outer.size - line % outer.size, count / inner.size);
+        gather_lines(size, to, copy->from + at.from + (ptrdiff_t)skipped * inner.from, outer,
+                     inner);
+        size_t done = outer.size * inner.size;
+        first += done, count -= done, to += done;
     }
 }
 

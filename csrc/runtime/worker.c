@@ -72,26 +72,36 @@ NOINLINE void run_standardize(const struct worker *worker, struct tile *tile,
     kernels->rows(tile);
 }
 
+/* The product takes the place of x. It lies in y for columns, and else where a total would be
+ * staged. */
+NOINLINE void apply_gate_first(const struct worker *worker, struct tile *tile,
+                               const struct kernels *kernels, enum dtype compute_type) {
+    struct tile gating = *tile; /* the parameters and y's rounding belong to the norm */
+    gating.weight = gating.bias = (struct array){0};
+    gating.uniform = gating.via_float32 = false;
+    if (tile->group)
+        gating.lines = tile->length / tile->group, gating.lanes = tile->rows * tile->group,
+        gating.group = 0;
+    else
+        gating.y =
+            (struct array){worker->scratch + worker->plan->places[TOTAL].offset, compute_type,
+                           (ptrdiff_t)(tile->length * element_size(compute_type))};
+    kernels->map(&gating);
+    tile->x = gating.y;
+    tile->gate.data = NULL;
+}
+
 static void run_kernel(const struct worker *worker, struct tile *tile, enum dtype compute_type) {
     const struct plan *plan = worker->plan;
     const struct kernels *kernels =
         compute_type == FLOAT64 ? worker->backend->float64 : worker->backend->float32;
     if (plan->standardizes) return run_standardize(worker, tile, kernels);
+    if (plan->gates_first) apply_gate_first(worker, tile, kernels, compute_type);
     if (plan->in_columns) return kernels->columns(tile, worker->scratch + plan->scratch_size);
     if (plan->adds_in_double && compute_type != FLOAT64) {
         worker->backend->float64->add(tile);
         tile->x = tile->total;
         tile->residual.data = tile->total.data = NULL;
-    }
-    if (plan->gates_first) {
-        struct array product = {worker->scratch + plan->places[TOTAL].offset, compute_type,
-                                (ptrdiff_t)(tile->length * element_size(compute_type))};
-        struct tile gating = *tile; /* the parameters and y's rounding belong to the norm */
-        gating.y = product, gating.weight = gating.bias = (struct array){0};
-        gating.uniform = gating.via_float32 = false;
-        kernels->map(&gating);
-        tile->x = product;
-        tile->gate.data = NULL;
     }
     if (compute_type == FLOAT32 && is_matrix(tile))
         return armnorm_run_matrix(worker->backend, tile);

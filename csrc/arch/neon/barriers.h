@@ -7,21 +7,12 @@
  * and spend instructions or registers on the offsets. */
 #define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
 
-#define AFTER_ASM(value, ...)               \
-    ({                                      \
-        __auto_type held = (value);         \
-        __asm__ volatile("" : __VA_ARGS__); \
-        held;                               \
+/* A vector that is computed where it is written. It is not folded, shared, or made anew in a loop.
+ */
+#define OPAQUE_VECTOR(value)               \
+    ({                                     \
+        __auto_type held = (value);        \
+        __asm__ volatile("" : "+w"(held)); \
+        held;                              \
     })
-
-/* A copy of a vector that is neither folded, shared, nor made anew in a loop. */
-#define OPAQUE_COPY(value) AFTER_ASM(value, "+w"(held))
-
-/* The vector is computed here, and not where it is first needed. gcc must also be told that the
- * value changes, or it copies accumulators. */
-#ifdef __clang__
-#define IN_ORDER(value) AFTER_ASM(value, : "w"(held))
-#else
-#define IN_ORDER OPAQUE_COPY
-#endif
 #endif

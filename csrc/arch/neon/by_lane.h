@@ -36,9 +36,9 @@ INLINE void across_lanes(enum statistic how, size_t count, vec v[]) {
         size_t inputs = larger(count >> round, 1);
         UNROLL(i, divide_up(inputs, 2)) {
             vec a = v[2 * i], b = v[(2 * i + 1) % inputs];
-            v[i] = IN_ORDER(how == CENTRE   ? (vec)vuzp1q_f32(a, b)
-                            : how == ABSMAX ? (vec)vpmaxq_u32((uint32x4_t)a, (uint32x4_t)b)
-                                            : (vec)vpaddq_f32(a, b));
+            v[i] = how == CENTRE   ? (vec)vuzp1q_f32(a, b)
+                   : how == ABSMAX ? (vec)vpmaxq_u32((uint32x4_t)a, (uint32x4_t)b)
+                                   : (vec)vpaddq_f32(a, b);
         }
     }
 }
@@ -48,4 +48,10 @@ INLINE vec copy_register(vec v) {
     vec copy;
     __asm__("mov %0.16b, %1.16b" : "=&w"(copy) : "w"(v));
     return copy;
+}
+
+/* In place. Given the intrinsic, clang selects into a copy of the mask. */
+INLINE vec fill_uncounted(vec v, mask counts, vec fill) {
+    __asm__("bif %0.16b, %1.16b, %2.16b" : "+w"(v) : "w"(fill), "w"(counts));
+    return v;
 }

@@ -57,14 +57,14 @@ INLINE void unpack(enum dtype type, size_t count, vec v[]) {
     if (type == FLOAT16)
         EACH_PAIR(k) { /* clang may make two instructions of vcvt_high_f32_f16 */
             vec halves = v[2 * k];
-            v[2 * k] = IN_ORDER(widen(FLOAT16, vget_low_u16((uint16x8_t)halves)));
+            v[2 * k] = widen(FLOAT16, vget_low_u16((uint16x8_t)halves));
             __asm__ volatile("fcvtl2 %0.4s, %1.8h" : "=w"(v[2 * k + 1]) : "w"(halves));
         }
     else if (type == BFLOAT16)
         EACH_PAIR(k) {
             uint16x8_t halves = (uint16x8_t)v[2 * k];
-            v[2 * k] = IN_ORDER(widen(BFLOAT16, vget_low_u16(halves)));
-            v[2 * k + 1] = IN_ORDER((vec)vshll_high_n_u16(halves, 16));
+            v[2 * k] = widen(BFLOAT16, vget_low_u16(halves));
+            v[2 * k + 1] = (vec)vshll_high_n_u16(halves, 16);
         }
 }
 
@@ -95,13 +95,13 @@ INLINE void pack_bfloat16(size_t count, vec v[]) {
 #else
     uint16x8_t kept[4], dropped[4];
     EACH_PAIR(k) {
-        kept[k] = IN_ORDER(vuzp2q_u16((uint16x8_t)v[2 * k], (uint16x8_t)v[2 * k + 1]));
-        dropped[k] = IN_ORDER(vuzp1q_u16((uint16x8_t)v[2 * k], (uint16x8_t)v[2 * k + 1]));
+        kept[k] = vuzp2q_u16((uint16x8_t)v[2 * k], (uint16x8_t)v[2 * k + 1]);
+        dropped[k] = vuzp1q_u16((uint16x8_t)v[2 * k], (uint16x8_t)v[2 * k + 1]);
     }
-    EACH_PAIR(k) dropped[k] = IN_ORDER(dropped[k] | (kept[k] & 1));
-    EACH_PAIR(k) kept[k] = IN_ORDER(vminq_u16(kept[k], vdupq_n_u16(0xfffe)));
-    EACH_PAIR(k) dropped[k] = IN_ORDER(vcgtq_u16(dropped[k], vdupq_n_u16(0x8000)));
-    EACH_PAIR(k) v[2 * k] = IN_ORDER((vec)vqsubq_s16((int16x8_t)kept[k], (int16x8_t)dropped[k]));
+    EACH_PAIR(k) dropped[k] |= kept[k] & 1;
+    EACH_PAIR(k) kept[k] = vminq_u16(kept[k], vdupq_n_u16(0xfffe));
+    EACH_PAIR(k) dropped[k] = vcgtq_u16(dropped[k], vdupq_n_u16(0x8000));
+    EACH_PAIR(k) v[2 * k] = (vec)vqsubq_s16((int16x8_t)kept[k], (int16x8_t)dropped[k]);
 #endif
 }
 
@@ -109,7 +109,7 @@ INLINE void pack(enum dtype type, size_t count, vec v[]) {
     if (type == FLOAT16) NARROW_PAIRS(1, "fcvtn", "4h", "8h", "4s");
     if (type == BFLOAT16) pack_bfloat16(count, v);
     if (type != INT8 && type != UINT8) return;
-    UNROLL(k, count) v[k] = IN_ORDER((vec)nearest_integers(v[k]));
+    UNROLL(k, count) v[k] = (vec)nearest_integers(v[k]);
     NARROW_PAIRS(1, "sqxtn", "4h", "8h", "4s");
     if (type == INT8) NARROW_PAIRS(2, "sqxtn", "8b", "16b", "8h");
     if (type == UINT8) NARROW_PAIRS(2, "sqxtun", "8b", "16b", "8h");

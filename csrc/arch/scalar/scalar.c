@@ -22,6 +22,11 @@ INLINE vec load_vec(enum dtype type, const char *from) {
 }
 INLINE void store_vec(enum dtype type, char *to, vec v) { (void)type, *(unaligned_vec *)to = v; }
 
+/* Every AArch64 core has NEON. There this backend is only a second opinion, so it is kept small. */
+#ifdef __aarch64__
+#define WANTS(flags, x, y) false
+#endif
+
 #ifndef KERNELS
 #define KERNELS armnorm_scalar_f32
 #endif

@@ -1,27 +1,26 @@
 /* armnorm: layer norm and its relatives. Two short functions take a float32 matrix, and armnorm_run
  * takes every operation, type and layout. A row is a set of elements that are normalised together.
  *
- * Accuracy. For every finite row, with z its exact normalised value, e = 2^-23 and t = 2^-126
- * (2^-52 and 2^-1022 for float64 input),
+ * Accuracy. Let z be an element's exact normalised value, w its weight and b its bias. Let e and t
+ * be the compute type's machine epsilon and smallest normal number. In every finite row,
  *
  *     |y - (z*w + b)| <= 32 e (|w| (|z| + rms(z) + t) + |b| + t) + half an ulp of y.
  *
- * With an activation or a gate the bound has 48 in place of 32, and NaN stays NaN. A gate after the
- * norm counts as part of w.
+ * With an activation or a gate, the bound has 48 in place of 32. A gate after the norm counts as
+ * part of w. The mean is within 32 e (|mean| + std), and the other statistics have a relative error
+ * of at most 64 e. A value beyond its type's range becomes Inf. All this assumes the default
+ * floating-point mode, which armnorm never changes. On 32-bit ARM's NEON, a subnormal parameter or
+ * result may count as zero.
  *
- * The mean is within 32 e (|mean| + std) and the other statistics within 64 e, relatively; a value
- * beyond its type's range is Inf. This assumes the default floating-point mode, which is never
- * changed. On 32-bit ARM's NEON, subnormals may count as zero.
- *
- * Special rows. A constant row gives exactly the bias in layer norm, and so does a zero row in the
- * others, even if eps is 0. A row that holds NaN or Inf gives a row of NaN. A contiguous row's
- * result depends on that row and its parameters alone, to the bit. An empty row's statistics are
- * NaN.
+ * Special rows. In layer norm a constant row gives exactly the bias, even if eps is 0. In the other
+ * norms a row of zeros does so. A row that holds NaN or Inf becomes all NaN, and an empty row's
+ * statistics are NaN. The bits of a contiguous row's result depend only on that row and its
+ * parameters.
  *
  * Memory. No byte outside the arrays is touched, and they need no alignment.
  *
- * Threads. The functions start no thread, and may be called from many at once. The instruction set
- * is chosen as the library loads, from what the CPU has.
+ * Threads. The functions start no thread, and many threads may call them at once. The library
+ * chooses an instruction set for the CPU as it loads.
  */
 #ifndef ARMNORM_H
 #define ARMNORM_H
@@ -37,12 +36,13 @@ extern "C" {
 
 /* ---- A float32 matrix ----
  *
- * x is `rows` rows of `columns` floats, one after the other, and y is written alike. y may be x
- * itself; no output may overlap anything otherwise. epsilon must be finite and not negative. These
- * two check nothing and allocate nothing. */
+ * x and y each hold `rows` rows of `columns` floats, one row after the other. y may be x itself.
+ * Apart from that, no output may overlap another array. epsilon must be finite and not negative.
+ * These two functions check nothing and allocate nothing. */
 
 /* y = (x - mean) / sqrt(variance + epsilon) * scale + bias, with the biased variance.
- * scale and bias hold `columns` values, mean and variance receive `rows`. Each may be NULL. */
+ * scale and bias hold one value for each column. mean and variance receive one for each row. Any of
+ * these four may be NULL. */
 ARMNORM_API void armnorm_matrix_norm_row(const float *x, const float *scale, const float *bias,
                                          float *y, float *mean, float *variance, float epsilon,
                                          size_t rows, size_t columns);
@@ -81,10 +81,12 @@ enum armnorm_gate_activation {
 };
 
 /* An input may have any type. Booleans and integers of up to 16 bits count as float, which holds
- * them exactly, and wider integers are rounded to double. The compute type is double if what is
- * normalised, a gate or y is double, and else float. y and total have float types, and the
- * statistics FLOAT32 or FLOAT64. y may also be INT8 or UINT8: the float32 result is rounded, ties
- * to even, and saturates; NaN gives 0. */
+ * them exactly. Wider integers are rounded to double. The compute type is double if the array that
+ * is normalised, the gate or y counts as double. Otherwise it is float.
+ *
+ * y and total must have float types, and the statistics must be FLOAT32 or FLOAT64. y may also be
+ * INT8 or UINT8. The float32 result is then rounded with ties to even, and saturated. NaN becomes
+ * 0. */
 enum armnorm_type {
     ARMNORM_FLOAT32,
     ARMNORM_FLOAT16,
@@ -105,14 +107,15 @@ enum armnorm_type {
 struct armnorm_array {
     void *data; /* the element whose indices are all 0; NULL if the job has no such array */
     int type;
-    /* In bytes, one for each of the job's axes; 0 broadcasts an input. NULL is C order without
-     * gaps: over a row's axes for a parameter, over the others for a statistic, and else over all.
-     */
+    /* One stride for each of the job's axes, in bytes. A stride of 0 broadcasts an input. NULL
+     * means C order without gaps. A weight or bias then spans a row's axes, a statistic spans the
+     * other axes, and any other array spans them all. */
     const ptrdiff_t *strides;
 };
 
 /* The caller's threads. `run` must call work(argument, i) once for each i below `count`, on any
- * threads and in any order, and return when all have returned. They never wait for one another. */
+ * threads and in any order, and must return when all those calls have. No call of `work` waits for
+ * another. */
 struct armnorm_threads {
     size_t count; /* the most that a job may ask for. A small job never calls `run` */
     void (*run)(void *context, void (*work)(void *argument, size_t i), void *argument,
@@ -121,18 +124,19 @@ struct armnorm_threads {
 };
 
 enum armnorm_flags {
-    /* The caller knows that no output shares a byte with another array, other than in place. This
-     * saves the test, which can refuse arrays that are interleaved in no regular way. */
+    /* The caller knows that no output shares a byte with another array, other than in place.
+     * armnorm then skips its own test, which refuses some arrays that are irregularly interleaved.
+     */
     ARMNORM_NO_OVERLAP = 1,
 };
 
 enum { ARMNORM_MAX_AXES = 64 };
 
-/* Start from zeros, and set `size`. Later releases add fields at the end only, and take 0 in them
- * to mean what the job means today.
+/* Start from zeros, and set `size`. Later releases add fields only at the end. A 0 in such a field
+ * leaves the job's meaning as it is today.
  *
- * Group norm of (N, C, ...) is layer norm of (N, groups, C / groups, ...) from axis 2 on, whose
- * parameters have strides on axes 1 and 2. */
+ * For group norm, give x of shape (N, C, ...) the shape (N, groups, C / groups, ...). Then run
+ * layer norm over the axes from 2 on, with parameters that vary along axes 1 and 2. */
 struct armnorm_job {
     size_t size; /* sizeof(struct armnorm_job) */
     int operation;
@@ -142,21 +146,22 @@ struct armnorm_job {
     uint64_t axes; /* bit i is set if axis i is one of a row's */
     double eps;
 
-    /* With a residual, x + residual is added in float, or in double if either or the compute type
-     * is. It is rounded to total's type, written, and normalised.
-     * y and total may each be x or the residual itself, element for element, and total may be y
-     * if the sum is not wanted. No output may overlap anything otherwise. */
+    /* With a residual, x + residual is rounded to total's type, written to total, and normalised.
+     * The addition is in double if x, the residual or the compute type is double, and else in
+     * float. y and total may each be x or the residual itself. total may be y, if the sum is not
+     * wanted. Apart from that, no output may overlap another array. */
     struct armnorm_array x, y, residual, total;
     struct armnorm_array weight, bias;
 
-    /* One value to a row. Layer norm has all three, with the biased variance as its spread. RMS
-     * norm has inv_std, and the others have their norm as the spread. */
+    /* The statistics have one value for each row. Layer norm has all three, and its spread is the
+     * biased variance. RMS norm has only inv_std. The Lp norms have only the spread, which is the
+     * norm. */
     struct armnorm_array mean, spread, inv_std;
 
-    double weight_offset; /* added to each weight first, in the compute type: 1 for Gemma */
+    double weight_offset; /* is added to each weight, in the compute type. Gemma has 1 here */
     const struct armnorm_threads *threads; /* NULL keeps the job on the calling thread */
 
-    int activation __attribute__((aligned(8))); /* past the padding of a job that ends above */
+    int activation __attribute__((aligned(8))); /* so that it lies past an older job's padding */
 
     /* A gate has x's shape, and y may be the gate itself. With f for the gate_activation and
      * norm_before_gate set, y is the norm of x times f(gate). With norm_before_gate 0, y is the
@@ -190,8 +195,9 @@ enum armnorm_status {
 };
 
 /* Runs a job. Unless it returns ARMNORM_OK, nothing has been written. The bits of the result do not
- * depend on the threads. It may allocate scratch space: up to 16 MB, or a few rows if those are
- * longer, and they or their parameters cannot be read or written where they lie. */
+ * depend on the threads. Arrays that are strided or byte-swapped are copied piece by piece, through
+ * at most 16 MB of scratch space. A row is never split for this, so rows of several megabytes need
+ * more. */
 ARMNORM_API enum armnorm_status armnorm_run(const struct armnorm_job *job);
 
 /* A sentence that names the cause. It is never NULL, and is not to be freed. */

@@ -1,7 +1,9 @@
 """The Python calls that bench.calls models. This runs in the emulated Python, on its wheel."""
 
 import ctypes
+import itertools
 import json
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -110,9 +112,25 @@ def spellings(folder: str) -> None:
     region("the markers alone", "pass")
 
 
+def integers() -> None:
+    """Each call, and then the same with NumPy's conversion first."""
+    for given in ("int8", "uint8", "int16", "int32", "int64"):
+        x = np.random.default_rng(0).integers(
+            0 if given == "uint8" else -100, 100, (32, 128), given
+        )
+        names = {"mark": mark, "layer_norm": armnorm.layer_norm, "x": x}
+        for result, axis in itertools.product(("float32", "float64"), (1, 0)):
+            label = f"{given} {result} {axis}"
+            as_written(label, f"layer_norm(x, axis={axis}, dtype={result!r})", names)
+            as_written(f"{label} astype", f"layer_norm(x.astype({result!r}), axis={axis})", names)
+
+
 if __name__ == "__main__":
     assert armnorm.get_backend() == "neon"
     armnorm.set_num_threads(1)
-    beside_peers()
-    with tempfile.TemporaryDirectory() as folder:
-        spellings(folder)
+    if sys.argv[1:] == ["integers"]:
+        integers()
+    else:
+        beside_peers()
+        with tempfile.TemporaryDirectory() as folder:
+            spellings(folder)

@@ -46,5 +46,19 @@ def report() -> None:
     )
 
 
+def report_integers() -> None:
+    ours = measure(HERE / "call_regions.py", "integers")
+    rows: dict[str, list[str]] = {}
+    for label, figures in ours.items():
+        if not label.endswith("astype"):
+            given = label.split()[0]
+            rows.setdefault(given, [given]).append(_ratio(ours[f"{label} astype"], figures))
+    table(
+        "Layer norm of 32x128 integers: times as fast as astype and then armnorm, modelled",
+        ["", "float32, rows", "float32, columns", "float64, rows", "float64, columns"],
+        list(rows.values()),
+    )
+
+
 if __name__ == "__main__":
     report()

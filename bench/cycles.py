@@ -189,6 +189,7 @@ def main() -> None:
         "fused": report_fused,
         "fills": report_fills,
         "calls": calls.report,
+        "integers": calls.report_integers,
     }
     mode.add_argument("--only", choices=parts, action="append", help="print this table alone")
     given = parser.parse_args()

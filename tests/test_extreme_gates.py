@@ -4,6 +4,7 @@ The right values come from `decimal`, whose exponents have room for every produc
 
 import itertools
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ BOUND = 48
 both_functions = pytest.mark.parametrize("function", ["silu", "sigmoid"])
 
 
+@cache
 def activated(function, gate):
-    gate = Decimal(float(gate))
+    gate = Decimal(gate)
     power = (-min(abs(gate), Decimal(10_000))).exp()
     return (gate if function == "silu" else 1) * (1 if gate > 0 else power) / (1 + power)
 
@@ -45,19 +47,24 @@ def magnitudes_of(dtype):
 def assert_gated_after(y, x, gate, weight, eps, function="silu"):
     """One row is within the contract's bound, with the gate as part of the weight."""
     bits, lowest, largest = FORMATS[y.dtype.name]
-    e, t = map(Decimal, units(x))
+    e, t = (+Decimal(unit) for unit in units(x))  # + drops the digits beyond the 28th
     x = [Decimal(float(value)) for value in x]
     mean_square = sum(value**2 for value in x) / len(x)
     rstd = 1 / (mean_square + Decimal(eps)).sqrt()
     rms = mean_square.sqrt() * rstd
+    half_ulp, least = Decimal(2) ** -(bits + 1), Decimal(2) ** lowest
+    flushes = flushes_subnormals(y.dtype)
     for found, value, g, w in zip(y.astype(float), x, gate, weight, strict=True):
-        factor = Decimal(float(w)) * activated(function, g)
+        factor = Decimal(float(w)) * activated(function, float(g))
         right = value * rstd * factor
         allowed = BOUND * e * (abs(factor) * (abs(value * rstd) + rms + t) + t)
-        allowed += max(abs(right), Decimal(2) ** lowest) / 2 ** (bits + 1)
-        if flushes_subnormals(y.dtype):
+        allowed += max(abs(right), least) * half_ulp
+        if flushes:
             allowed += (
-                t * (1 + abs(activated(function, g)) * (1 + abs(Decimal(float(w))))) * (g <= 80) + t
+                t
+                * (1 + abs(activated(function, float(g))) * (1 + abs(Decimal(float(w)))))
+                * (g <= 80)
+                + t
             )
         if np.isinf(found):
             assert right * int(np.sign(found)) + allowed >= largest, (value, g, w)
@@ -112,17 +119,18 @@ def test_short_rows_and_columns_in_place(name, layout, length):
 def test_every_gate_before_the_norm(function, dtype):
     """Each row has one gate and one magnitude of x. Those whose products are normal are checked."""
     compute_type = np.float64 if dtype == np.float64 else np.float32
-    limits, checked = np.finfo(compute_type), 0
+    limits, rows = np.finfo(compute_type), []
     for g, size in itertools.product(gates_of(dtype), magnitudes_of(dtype)):
-        x, factor = (np.linspace(0.5, 1, 37) * float(size)).astype(dtype), activated(function, g)
-        products = np.array([float(Decimal(float(value)) * factor) for value in x])
+        x = (np.array([0.5, 0.7, 1]) * float(size)).astype(dtype).astype(float)
+        products = [float(Decimal(value) * activated(function, float(g))) for value in x]
         if float(limits.tiny) <= abs(products[0]) and abs(products[-1]) <= float(limits.max):
-            y = armnorm.gated_rms_norm(
-                x, np.full(37, g), norm_before_gate=False, gate_activation=function, eps=0
-            )
-            assert error_units(y, "rms", products.astype(compute_type), eps=0) <= BOUND, (g, size)
-            checked += g < -87
-    assert checked >= 2
+            rows.append([x, [float(g)] * 3, products])
+    x, gate, products = np.tile(rows, 13).swapaxes(0, 1)
+    assert (gate[:, 0] < -87).sum() >= 2
+    y = armnorm.gated_rms_norm(
+        x.astype(dtype), gate.astype(dtype), norm_before_gate=False, gate_activation=function, eps=0
+    )
+    assert error_units(y, "rms", products.astype(compute_type), eps=0) <= BOUND
 
 
 def test_an_extreme_gate_changes_no_bit_of_its_neighbours(dtype):

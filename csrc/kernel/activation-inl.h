@@ -7,8 +7,8 @@
  * infinite inputs give max(u, 0). That term also carries a NaN through.
  *
  * Error budget, in units of e |u|, where e is 2^-23 or 2^-52. The contract has 48, of which the
- * norm's 32 become 36 at the steepest slope. An activation costs under 2 in float and under 4 in
- * double. tests/c/activations.c checks that, and can do so for every float32.
+ * norm's 32 become 36 at the steepest slope. An activation costs under 2. tests/c/activations.c
+ * checks that, and can do so for every float32.
  *
  * It needs these primitives, beyond those of vector-inl.h:
  *

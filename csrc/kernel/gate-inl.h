@@ -157,7 +157,7 @@ INLINE void gate_rows(struct gating at, size_t rows, size_t length) {
     }
 }
 
-/* The commonest case has a copy in which the types and the rarer options are constants. */
+/* The commonest case has a copy with constant types and options, unless the backend is LEAN. */
 NOINLINE void gate_reals(const struct gating *given, size_t rows, size_t length) {
     struct gating at = *given;
     at.x.type = at.gate.type = at.y.type = REAL;
@@ -167,7 +167,7 @@ NOINLINE void gate_reals(const struct gating *given, size_t rows, size_t length)
 
 NOINLINE void gate_any(const struct gating *at, size_t rows, size_t length) {
     bool reals = at->x.type == REAL && at->gate.type == REAL && at->y.type == REAL;
-    if (reals && !at->bias.data && !at->uniform) return gate_reals(at, rows, length);
+    if (!LEAN && reals && !at->bias.data && !at->uniform) return gate_reals(at, rows, length);
     gate_rows(*at, rows, length);
 }
 

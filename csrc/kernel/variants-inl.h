@@ -80,9 +80,9 @@
     V(map_elements,  convert,      ELEMENTWISE,                                        TWO_TYPES)      \
     V(map_elements,  add,          ELEMENTWISE | ADDS | SAME_TYPE,                     ONE_TYPE)       \
     V(map_elements,  relu,         ELEMENTWISE | ACTIVATION * ARMNORM_RELU,            REALS)          \
-    V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,            REALS)          \
-    V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,            REALS)          \
-    V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,       REALS)
+    V(map_elements,  silu,         ELEMENTWISE | ACTIVATION * ARMNORM_SILU,            EXTRA_REALS)    \
+    V(map_elements,  gelu,         ELEMENTWISE | ACTIVATION * ARMNORM_GELU,            EXTRA_REALS)    \
+    V(map_elements,  gelu_tanh,    ELEMENTWISE | ACTIVATION * ARMNORM_GELU_TANH,       EXTRA_REALS)
 
 #ifdef REAL_IS_DOUBLE
 #define PAIRS(P, ...) P(REAL, REAL, __VA_ARGS__) P(REAL, FLOAT32, __VA_ARGS__) P(FLOAT32, REAL, __VA_ARGS__) \

@@ -16,14 +16,16 @@ enum { SILU_GATE = ARMNORM_GELU_TANH + 1, SIGMOID_GATE, KINDS };
 static const char *const names[KINDS] = {"",          "relu",      "silu",        "gelu",
                                          "gelu_tanh", "silu gate", "sigmoid gate"};
 
+/* In epsilons, of |u| for an activation and of the result for a gate. */
+static const double BUDGET[KINDS] = {0, 0, 2, 2, 2, 8, 8};
+
 static struct format {
     const char *name;
     int type;
     double epsilon, smallest_normal;
-    double budget[KINDS]; /* in epsilons, of |u| for an activation and of the result for a gate */
     double worst[BACKENDS][KINDS];
-} floats = {"float", ARMNORM_FLOAT32, FLT_EPSILON, FLT_MIN, {0, 0, 2, 2, 2, 8, 8}, {{0}}},
-  doubles = {"double", ARMNORM_FLOAT64, DBL_EPSILON, DBL_MIN, {0, 0, 4, 4, 4, 8, 8}, {{0}}};
+} floats = {"float", ARMNORM_FLOAT32, FLT_EPSILON, FLT_MIN, {{0}}},
+  doubles = {"double", ARMNORM_FLOAT64, DBL_EPSILON, DBL_MIN, {{0}}};
 
 static const struct backend *backends[BACKENDS];
 
@@ -86,7 +88,7 @@ static void try_batch(struct format *format) {
                 double input = value_at(format, &u, i), found = value_at(format, &y, i);
                 double units = error(format, kind, input, right[i], found);
                 if (units > format->worst[b][kind]) format->worst[b][kind] = units;
-                if (units <= format->budget[kind]) continue;
+                if (units <= BUDGET[kind]) continue;
                 fprintf(stderr, "%s in %s on %s: %a gives %a, not %La\n", names[kind], format->name,
                         backends[b]->name, input, found, right[i]);
                 exit(1);

@@ -10,8 +10,8 @@
  *   - v underflows, and a large gate magnifies what v has lost. With a gate of 80 the loss is 40 of
  *     the smallest subnormals, which the contract still allows.
  *
- * One test finds the steps that may hold such an element, and those take a slower way, as does a
- * row's tail. Ordinary elements get the same bits there, so none depends on its neighbours. */
+ * One test finds the steps that may hold such an element, and those take a slower way.
+ * Ordinary elements get the same bits there, so no result depends on its neighbours. */
 #pragma once
 
 #include <math.h>
@@ -119,38 +119,36 @@ INLINE void gate_with_care(size_t column, size_t width, const struct gating *at)
     store_gated(at, column, width, result);
 }
 
-NOINLINE void gate_columns_with_care(struct gating at, size_t column, size_t end) {
-    for (; end - column >= LANES; column += LANES) gate_with_care(column, LANES, &at);
-    for (; column < end; column++) gate_with_care(column, 1, &at);
+NOINLINE void gate_rare_step(size_t column, size_t width, struct gating at) {
+    if (width == 1) return gate_with_care(column, 1, &at);
+    for (size_t i = 0; i < width; i += LANES) gate_with_care(column + i, LANES, &at);
 }
 
 /* ---- The usual way ---- */
 
 /* The test adds up the squares of each lane's gates, and of its products. If the second sum
  * overflows, times 0 it is NaN. So the test may turn away an ordinary step, but passes no other. */
-INLINE void gate_step(size_t column, const struct gating *at) {
+INLINE void gate_step(size_t column, size_t width, const struct gating *at) {
     struct factors f = {0};
     step y;
-    load_factors(at, column, STEP, &f);
-    UNROLL(k, STEP_VECTORS) y[k] = f.v[k];
+    load_factors(at, column, width, &f);
+    EACH_VECTOR(k) y[k] = f.v[k];
     if (at->silu)
-        UNROLL(k, STEP_VECTORS) y[k] *= f.gate[k];
+        EACH_VECTOR(k) y[k] *= f.gate[k];
     vec gates = f.gate[0] * f.gate[0], products = y[0] * y[0];
-    UNROLL(k, STEP_VECTORS - 1) {
+    UNROLL(k, divide_up(width, LANES) - 1) {
         gates = multiply_add(f.gate[k + 1], f.gate[k + 1], gates);
         products = multiply_add(y[k + 1], y[k + 1], products);
     }
     mask ordinary = multiply_add(products, splat(0), gates) < HIGHEST_GATE * HIGHEST_GATE;
-    if (UNLIKELY(!all_lanes(ordinary))) return gate_columns_with_care(*at, column, column + STEP);
-    times_sigmoid(STEP, y, f.gate);
-    store_gated(at, column, STEP, y);
+    if (UNLIKELY(!all_lanes(ordinary))) return gate_rare_step(column, width, *at);
+    times_sigmoid(width, y, f.gate);
+    store_gated(at, column, width, y);
 }
 
 INLINE void gate_rows(struct gating at, size_t rows, size_t length) {
-    size_t in_steps = length / STEP * STEP;
     for (; rows; rows--) {
-        for (size_t column = 0; column < in_steps; column += STEP) gate_step(column, &at);
-        if (in_steps < length) gate_columns_with_care(at, in_steps, length);
+        IN_STEPS(length, gate_step, &at);
         at.x.data += at.x.stride, at.gate.data += at.gate.stride, at.y.data += at.y.stride;
         if (at.weight.data) at.weight.data += at.weight.stride;
         if (at.bias.data) at.bias.data += at.bias.stride;

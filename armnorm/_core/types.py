@@ -54,18 +54,18 @@ def sum_type(x: DType, residual: DType) -> DType:
     """The smallest float type that holds the values of both, as NumPy's x + residual has."""
     if not is_float(x) or residual.itemsize == 1 or x.type.__name__ == residual.type.__name__:
         return float_type(x)
-    holds_residual = compute_type(residual) if residual.itemsize > 2 else FLOAT32
-    return np.promote_types(compute_type(x), holds_residual)
+    holds_residual = wide_type(residual) if residual.itemsize > 2 else FLOAT32
+    return np.promote_types(wide_type(x), holds_residual)
 
 
 def statistics_type(x: DType, y: DType) -> DType:
     """Small integers are computed in float32 unless y is float64, and their statistics say so."""
     if x.kind in "biu" and x.itemsize <= 2 and y.itemsize < 8:
         return FLOAT32
-    return compute_type(x)
+    return wide_type(x)
 
 
-def compute_type(dtype: DType) -> DType:
+def wide_type(dtype: DType) -> DType:
     """float32 for the floats that it can hold, and float64 for every other type."""
     return FLOAT32 if dtype.itemsize < 8 and is_float(dtype) else FLOAT64
 
@@ -74,4 +74,4 @@ def widened(values: Array) -> Array:
     """A C-order copy in the compute type."""
     if values.dtype.type is bfloat16:
         values = (values.view(np.uint16).astype(np.uint32) << np.uint32(16)).view(FLOAT32)
-    return values.astype(compute_type(values.dtype), order="C")
+    return values.astype(wide_type(values.dtype), order="C")

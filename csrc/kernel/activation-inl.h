@@ -10,12 +10,7 @@
  * norm's 32 become 36 at the steepest slope. An activation costs under 2. tests/c/activations.c
  * checks that, and can do so for every float32.
  *
- * It needs these primitives, beyond those of vector-inl.h:
- *
- *     min_magnitude(a, b)    the smaller of two magnitudes; either if a is NaN
- *     FUSES                  in float, whether multiply_add rounds only once
- *
- * With HAS_RECIPROCAL_STEPS it also needs reciprocal_estimate and reciprocal_step. */
+ * A backend with HAS_RECIPROCAL_STEPS supplies reciprocal_estimate and reciprocal_step. */
 #pragma once
 
 /* tools/fit_polynomials.py fits the tables, and says what each approximates. Their errors are under
@@ -101,7 +96,7 @@ INLINE void reduce(size_t width, real c, step v, step power) {
     EACH_VECTOR(k) n[k] = power[k] - rounder;
     MULTIPLY_ADD(v, n[k], splat(LN2_HIGH / c), v[k]);
     if (LN2_LOW != 0) MULTIPLY_ADD(v, n[k], splat(LN2_LOW / c), v[k]);
-    EACH_VECTOR(k) power[k] = (vec)((mask)power[k] << FRACTION_BITS);
+    EACH_VECTOR(k) power[k] = (vec)((lane_mask)power[k] << FRACTION_BITS);
 }
 
 /* exp(-c v) = power * (even - odd) / (even + odd). A ratio needs fewer terms than a polynomial, and

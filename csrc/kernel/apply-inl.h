@@ -1,6 +1,7 @@
 /* The apply microkernels: the last stage of matrix_norm_row.c, for any type and flags.
  *
- * A backend that defines HAS_STREAMING gives stream_vec(type, to, v) and fence_streams(). */
+ * A backend that defines HAS_STREAMING gives stream_vec(type, to, v), fence_streams() and
+ * STREAM_ALIGNMENT. */
 #pragma once
 
 struct applying {
@@ -28,8 +29,8 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
         flags &= ~CENTRED;
     else
         unpack_microtile(type, mt, z);
-    mask counts[MICROTILE_VECTORS] = {0};
-    if (flags & MASKED) load_counts(mt, &at->masking, z, counts);
+    lane_mask counted[MICROTILE_VECTORS] = {0};
+    if (flags & MASKED) load_counted(mt, &at->masking, z, counted);
     EACH_OF_MICROTILE(i)
         y[i] =
             flags & BIASED && flags & UNIFORM ? OPAQUE_VECTOR(at->biases[row_of(mt, i)]) : splat(0);
@@ -55,7 +56,7 @@ INLINE void apply_microtile(unsigned flags, enum dtype type, struct microtile mt
     if (flags & RECTIFIED)
         EACH_OF_MICROTILE(i) y[i] = positive_part(y[i]);
     if (flags & MASKED)
-        EACH_OF_MICROTILE(i) y[i] = fill_uncounted(y[i], counts[i], at->fill);
+        EACH_OF_MICROTILE(i) y[i] = fill_uncounted(y[i], counted[i], at->fill);
 }
 
 INLINE void next_uniform(unsigned flags, size_t mr, struct applying *at) {
@@ -152,8 +153,10 @@ INLINE void apply_range(unsigned flags, enum dtype x_type, enum dtype y_type, st
      * Writing around the cache saves reading y first. All of y must be written so, since a cache
      * line that takes both kinds of store is very slow. */
     at.ahead = 3 * tile->rows;
+#ifdef HAS_STREAMING
     at.streams = tile->x.data != tile->y.data && length % LANES == 0 &&
-                 ((uintptr_t)tile->y.data | (uintptr_t)tile->y.stride) % 16 == 0;
+                 ((uintptr_t)tile->y.data | (uintptr_t)tile->y.stride) % STREAM_ALIGNMENT == 0;
+#endif
     for (size_t row = from; row < to; row += loop.mr) {
         next_rows(&at.x, loop.mr), next_rows(&at.y, loop.mr);
         next_uniform(flags, loop.mr, &at);
@@ -181,7 +184,7 @@ MICROKERNEL(apply_rows) {
 #ifdef HAS_STREAMING
     if (x_type == y_type && IS_SPECIALISED(y_type) && UNLIKELY(tile->beyond_cache))
         return apply_range(flags | BEYOND_CACHE, x_type, y_type, one, tile, 0, rows, statistics);
-    flags &= ~BEYOND_CACHE; /* for the general copy, whose flags are not constants */
+    flags &= ~BEYOND_CACHE; /* for the unspecialised copy, whose flags are not constants */
 #endif
     apply_range(flags, x_type, y_type, all, tile, 0, bulk, statistics);
     apply_range(flags, x_type, y_type, one, tile, bulk, rows, statistics);

@@ -21,11 +21,16 @@ INLINE void to_buffer(const struct tile *tile, struct array *array, real *buffer
     convert_array(tile, array, in_buffer(buffer, tile->length));
 }
 
+/* Whether y can hold reals on their way. With a gate it cannot, since y may be the gate itself. */
+INLINE bool is_y_a_buffer(const struct tile *tile) {
+    return tile->y.type == REAL && !tile->gate.data;
+}
+
 /* Gathers a tile's scattered mask into a buffer, which then takes its place. */
 NOINLINE void gather_mask(struct tile *tile, char *buffer) {
     const struct standardize *options = tile->standardize;
     size_t rows = tile->rows, length = tile->length, stride = (size_t)tile->where.stride;
-    size_t first = (uintptr_t)tile->where.data - SCATTERED_MASK;
+    size_t first = (uintptr_t)tile->where.data - MASK_INDEX_BASE;
     if (stride == length) length *= rows, rows = 1;
     for (size_t row = 0; row < rows; row++)
         options->gather(options->context, first + row * stride, length, buffer + row * length);
@@ -48,9 +53,9 @@ INLINE bool sums_converted_x(const struct tile *tile) {
     return type != REAL && (is_integer(type) || REAL == FLOAT64 || tile->masked);
 }
 
-/* Converting x once, into y, is cheaper than doing it for each pass. y may be the gate itself. */
+/* Converting x once, into y, is cheaper than doing it for each pass. */
 INLINE bool converts_into_y(const struct tile *tile) {
-    return sums_converted_x(tile) && tile->y.type == REAL && !tile->gate.data;
+    return sums_converted_x(tile) && is_y_a_buffer(tile);
 }
 
 /* The variant that takes a tile's wide integers as they are, if it has those and there is one. */
@@ -153,7 +158,9 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
     }
     if (tile->gate.data) flags &= ~(UNIFORM | AFFINE); /* the gate applies the parameters */
     LINE_ALIGNED real buffer[BUFFERED], weights[BUFFERED / 2], biases[BUFFERED / 2];
-    bool in_y = tile->y.type == REAL && !tile->gate.data; /* y may alias the gate */
+    _Static_assert(sizeof weights >= BUFFERED + MASK_SLACK,
+                   "a masked tile has no weight, so it uses this");
+    bool in_y = is_y_a_buffer(tile);
     size_t elements = converts_parameters(tile)             ? BUFFERED / 2
                       : in_y && !widens && !tile->scattered ? 2 * BUFFERED
                                                             : BUFFERED;
@@ -165,7 +172,7 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
         if (widens) to_buffer(&slice, &slice.x, buffer);
         if (must_convert(&slice.weight)) to_buffer(&slice, &slice.weight, weights);
         if (must_convert(&slice.bias)) to_buffer(&slice, &slice.bias, biases);
-        if (slice.scattered) gather_mask(&slice, (char *)weights); /* which it has none of */
+        if (slice.scattered) gather_mask(&slice, (char *)weights);
         if (epilogue && !in_y) slice.y = in_buffer(buffer, slice.length);
         if (epilogue) slice.beyond_cache = false;
         run_apply(flags, &slice, flags & IN_COLUMNS ? from_row(s, column) : s);

@@ -107,7 +107,7 @@ INLINE void merge_step(size_t lane, size_t width, enum statistic sum, struct sta
 }
 
 /* First the segments and the folded lines add up lane by lane, and then a row's lanes. */
-NOINLINE void gather_sum(struct strip *strip, enum statistic sum) {
+NOINLINE void reduce_to_rows(struct strip *strip, enum statistic sum) {
     size_t lanes = strip->lanes, group = strip->tile.group, fold = strip->fold;
     for (size_t i = 1; i < strip->segments * fold; i++) {
         const real *part = strip->by_lane[i / fold][sum] + i % fold * lanes;
@@ -120,7 +120,7 @@ NOINLINE void gather_sum(struct strip *strip, enum statistic sum) {
 }
 
 /* Repeats the values of a line's lanes for each line that is folded after it. */
-INLINE void unfold(const struct strip *strip, real *by_lane) {
+INLINE void repeat_for_folded_lines(const struct strip *strip, real *by_lane) {
     for (size_t line = 1; line < strip->fold; line++)
         memcpy(by_lane + line * strip->lanes, by_lane, strip->lanes * sizeof(real));
 }
@@ -130,7 +130,7 @@ NOINLINE void broadcast(struct strip *strip, enum statistic which) {
     real *first = strip->by_lane[0][which], *by_lane = first;
     for (size_t row = 0, group = strip->tile.group; group > 1 && row < strip->tile.rows; row++)
         for (size_t k = 0; k < group; k++) *by_lane++ = strip->by_row[which][row];
-    unfold(strip, first);
+    repeat_for_folded_lines(strip, first);
     for (size_t segment = 1; !(strip->flags & APPLIES) && segment < strip->segments; segment++)
         memcpy(strip->by_lane[segment][which], first, strip->fold * strip->lanes * sizeof(real));
 }
@@ -146,7 +146,7 @@ INLINE void run_on_segments(struct strip *strip, task_function *run, unsigned fl
 NOINLINE void sum_strip(const struct fallback *fallback, unsigned flags) {
     struct strip *strip = fallback->context;
     run_on_segments(strip, sum_segment, flags);
-    EACH_SUM(sum) gather_sum(strip, sum);
+    EACH_SUM(sum) reduce_to_rows(strip, sum);
 }
 
 INLINE void lay_out(struct strip *strip, const struct tile *tile) {
@@ -168,7 +168,7 @@ INLINE void lay_out(struct strip *strip, const struct tile *tile) {
 }
 
 /* A parameter that all lines share gets a value for each lane, even if it is missing. */
-INLINE void spread_parameters(struct strip *strip) {
+INLINE void repeat_parameters(struct strip *strip) {
     size_t lanes = strip->lanes;
     for (enum role role = WEIGHT; role <= BIAS; role++) {
         struct array *parameter = &strip->tile.arrays[role];
@@ -178,7 +178,7 @@ INLINE void spread_parameters(struct strip *strip) {
         if (parameter->data) memcpy(own, parameter->data, lanes * sizeof(real));
         for (size_t lane = 0; !parameter->data && lane < lanes; lane++)
             own[lane] = role == BIAS ? -0.0f : 1;
-        unfold(strip, own);
+        repeat_for_folded_lines(strip, own);
         *parameter = (struct array){(char *)own, REAL, 0};
     }
 }
@@ -201,7 +201,7 @@ NOINLINE void normalize_columns(const struct tile *given, void *scratch) {
     struct strip *strip = scratch;
     struct tile *tile = &strip->tile;
     lay_out(strip, given);
-    if (has_parameters(tile)) spread_parameters(strip);
+    if (has_parameters(tile)) repeat_parameters(strip);
     struct fallback fallback = {tile, of_rows(strip), sum_strip, strip};
     unsigned flags = tile->operation == LAYER_NORM ? APPLIES | CENTRED : APPLIES;
 

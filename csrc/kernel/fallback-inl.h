@@ -37,9 +37,9 @@ INLINE bool accept_row(const struct tile *tile, size_t row, struct statistics s,
 /* Rows of layer norm whose sums are both 0. They may hold values too small to square, but their
  * centre is their mean, and an ordinary eps is all of their divisor. Standardize cannot pass them,
  * since the std of such values is not too small to report. */
-INLINE mask have_zero_sums(const struct tile *tile, struct statistics s) {
+INLINE lane_mask have_zero_sums(const struct tile *tile, struct statistics s) {
     real eps = (real)tile->eps;
-    if (!(eps >= TINY && eps <= VAST) || tile->standardize) return (mask){0};
+    if (!(eps >= TINY && eps <= VAST) || tile->standardize) return (lane_mask){0};
     return (LANES_OF(s, SUM) == 0) & (LANES_OF(s, SQUARES) == 0);
 }
 
@@ -56,10 +56,10 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
     const struct tile *tile = fallback->tile;
     struct statistics s = fallback->statistics;
     enum statistic sum = size_sum(tile->operation);
-    mask all = ~(mask){0}, ruled_out = all;
+    lane_mask all = ~(lane_mask){0}, ruled_out = all;
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(s, row);
-        mask accurate = (mask)LANES_OF(own, ACCURATE);
+        lane_mask accurate = (lane_mask)LANES_OF(own, ACCURATE);
         if (tile->operation == LAYER_NORM) accurate |= have_zero_sums(tile, own);
         LANES_OF(own, ACCURATE) = (vec)accurate;
         LANES_OF(own, ABSMAX) = LANES_OF(own, sum);
@@ -85,11 +85,13 @@ INLINE bool accept_zero_rows(const struct fallback *fallback) {
 /* Rounding takes a constant row's mean a little off its value. Centring on the value saves a pass.
  * A masked row goes without, as its first element may not count. */
 INLINE void centre_constant_rows(const struct tile *tile, struct statistics s) {
+    const real nearness =
+        0x1p19f; /* a mean within 1 part in this of the first element may be that element */
     enum dtype type = tile->x.type;
     for (size_t row = 0; !tile->group && !tile->masked && row < tile->rows; row++) {
         const char *x = row_at(&tile->x, row);
         real first = is_integer(type) ? read_integer(type, x) : read_element(type, x);
-        real *centre = statistic(s, CENTRE) + row, gap = (first - *centre) * 0x1p19f;
+        real *centre = statistic(s, CENTRE) + row, gap = (first - *centre) * nearness;
         if (gap * gap < first * first && !is_accurate(s, row)) *centre = first;
     }
 }
@@ -100,7 +102,7 @@ INLINE struct checked accept_constant_rows(const struct tile *tile, struct stati
                                            struct checked checked) {
     checked = with_ddof(tile->standardize, tile->eps, counts_of(tile, s), checked);
     vec ulp = LANES_OF(s, CENTRE) / UNIT_SPACED;
-    mask constant = (LANES_OF(s, SQUARES) == 0) & (ulp * ulp >= TINY);
+    lane_mask constant = (LANES_OF(s, SQUARES) == 0) & (ulp * ulp >= TINY);
     checked.rstd = choose(constant, checked.spread, checked.rstd); /* 0, or NaN */
     checked.accurate |= constant;
     return checked;
@@ -110,22 +112,22 @@ INLINE struct checked accept_constant_rows(const struct tile *tile, struct stati
 NOINLINE bool recentre(const struct fallback *fallback, unsigned *flags) {
     const struct tile *tile = fallback->tile;
     vec per_element = splat(1 / (real)tile->length);
-    mask all = ~(mask){0}, any_far = {0};
+    lane_mask all = ~(lane_mask){0}, any_far = {0};
     fallback->sum_again(fallback, MOMENTS | CENTRED);
     EACH_ROW_VECTOR(row, fallback) {
         struct statistics own = from_row(fallback->statistics, row);
-        mask open = ~(mask)LANES_OF(own, ACCURATE);
+        lane_mask open = ~(lane_mask)LANES_OF(own, ACCURATE);
         if (all_lanes(~open)) continue;
         if (tile->masked) per_element = 1 / LANES_OF(own, COUNT);
         struct checked checked = check_moments(own, per_element, (real)tile->eps);
         vec centre = LANES_OF(own, CENTRE), shift = checked.mean, variance = checked.spread;
         checked.mean += centre;
         if (tile->standardize) checked = accept_constant_rows(tile, own, checked);
-        mask passed = open & (checked.accurate | have_zero_sums(tile, own));
+        lane_mask passed = open & (checked.accurate | have_zero_sums(tile, own));
 
         /* A mean that is rounded to a real is off by up to half an ulp. That is little enough
          * within 4 std of 0. Further out it is subtracted in two terms. */
-        mask far = passed & (checked.mean * checked.mean > 16 * variance) & (shift != 0);
+        lane_mask far = passed & (checked.mean * checked.mean > 16 * variance) & (shift != 0);
         LANES_OF(own, CENTRE) = choose(open & ~far, checked.mean, centre);
         LANES_OF(own, SHIFT) = choose(far, shift, LANES_OF(own, SHIFT));
         LANES_OF(own, RSTD) = choose(open, checked.rstd, LANES_OF(own, RSTD));
@@ -168,9 +170,11 @@ NOINLINE bool refine(const struct tile *tile, size_t row, struct statistics s, s
     /* No element is nearer to the mean than the real that is nearest to it. So with that centre
      * the check passes, and two moves reach it. A third is allowed for rounding, both before the
      * one rescaling and after it. */
+    enum { MOVES = 3 };
     double shift = operation == LAYER_NORM ? *statistic(own, SUM) / count : 0;
     double variance = mean_square - shift * shift;
-    if (shift * shift > variance && attempt < 3 + 1 + 3) return *centre += (real)shift, false;
+    if (shift * shift > variance && attempt < MOVES + 1 + MOVES)
+        return *centre += (real)shift, false;
 
     variance *= correction_of(tile, s, row);
     double sum = *statistic(own, size_sum(operation));

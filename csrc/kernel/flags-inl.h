@@ -57,6 +57,8 @@ enum flags {
     SPLIT_MEAN = CENTRED | SHIFTED, /* for a mean that is far from 0 */
 };
 
+_Static_assert(APPLIES < WEIGHTED, "the statistics' flags come first");
+
 /* The sums that `flags` names, and the statistics that it names as terms of those formulas. */
 #define EACH_SUM(sum) \
     UNROLL(sum, SUMS) \

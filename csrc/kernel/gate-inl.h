@@ -99,19 +99,19 @@ INLINE void gate_with_care(size_t column, size_t width, const struct gating *at)
     const real smallest_normal = 1 / MAX_PRESCALE;
     struct factors f = {0};
     load_factors(at, column, width, &f);
-    mask closed = *f.gate<CLOSED_GATE, high = *f.gate> HIGHEST_GATE;
-    mask magnified = high & (absolute(*f.v) < smallest_normal) & (*f.x != 0);
+    lane_mask closed = *f.gate<CLOSED_GATE, high = *f.gate> HIGHEST_GATE;
+    lane_mask magnified = high & (absolute(*f.v) < smallest_normal) & (*f.x != 0);
     vec y = *f.v *
             (at->silu ? choose(closed, splat(-0.0f), *f.gate) : choose(closed, splat(0), splat(1)));
     vec gate = choose(closed | high, splat(HIGHEST_GATE), *f.gate);
     UNROLL(shift, 2) {
-        mask low = gate < LOWEST_GATE;
+        lane_mask low = gate < LOWEST_GATE;
         gate = choose(low, gate + GATE_SHIFT, gate);
         y *= choose(low, splat(EXP_MINUS_SHIFT), splat(1));
     }
     step result = {y};
     times_sigmoid(width, result, (step){gate});
-    mask in_range = (*result * 0 == 0) & ~magnified;
+    lane_mask in_range = (*result * 0 == 0) & ~magnified;
     for (size_t i = 0; !all_lanes(in_range) && i < width; i++)
         if (!in_range[i])
             result[0][i] = (real)gate_by_exponents(f.x[0][i], f.weight[0][i], f.bias[0][i],
@@ -140,7 +140,7 @@ INLINE void gate_step(size_t column, size_t width, const struct gating *at) {
         gates = multiply_add(f.gate[k + 1], f.gate[k + 1], gates);
         products = multiply_add(y[k + 1], y[k + 1], products);
     }
-    mask ordinary = multiply_add(products, splat(0), gates) < HIGHEST_GATE * HIGHEST_GATE;
+    lane_mask ordinary = multiply_add(products, splat(0), gates) < HIGHEST_GATE * HIGHEST_GATE;
     if (UNLIKELY(!all_lanes(ordinary))) return gate_rare_step(column, width, *at);
     times_sigmoid(width, y, f.gate);
     store_gated(at, column, width, y);

@@ -17,12 +17,12 @@ INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec
 }
 
 /* Sets the lanes whose integer of `size` bytes is not 0. `vectors` is STEP_VECTORS or 1. */
-INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
-    UNROLL(k, vectors) {
-        mask lanes = {0};
-        UNROLL(lane, LANES) lanes[lane] = is_nonzero(size, from + (k * LANES + lane) * size);
-        nonzero[k] = -lanes;
-    }
+NOINLINE void load_nonzero(size_t size, const char *from, size_t vectors, lane_mask nonzero[]) {
+    real_bits lanes[STEP];
+    for (size_t i = 0; i < vectors * LANES; i++, from += size)
+        lanes[i] = -(real_bits)(size == 1 ? *from != 0
+                                          : is_nonzero(4, from) | is_nonzero(4, from + size - 4));
+    memcpy(nonzero, lanes, vectors * sizeof *nonzero);
 }
 #endif
 

@@ -1,9 +1,21 @@
-/* The general kernels, as templates over an instruction set's primitives (see vector-inl.h).
- * A backend defines those, and KERNELS as the name of its table, and includes this last.
- * Each template needs only those above it. */
+/* The general kernels, as templates over an instruction set's primitives. A backend defines the
+ * primitives that vector-inl.h lists, and KERNELS as the name of its table. It includes this last.
+ *
+ * A backend may also define these, each of which is described in the file beside it:
+ *
+ *     REAL_IS_DOUBLE, VECTOR_BYTES, LEAN, FROM_FLOAT16    real-inl.h
+ *     HAS_PACKED_STEPS                                    vector-inl.h
+ *     HAS_INTEGER_LOADS                                   integers-inl.h
+ *     HAS_BY_LANE, HAS_PACKED_ARITHMETIC                  microtile-inl.h
+ *     HAS_STREAMING                                       apply-inl.h
+ *     HAS_RECIPROCAL_STEPS                                activation-inl.h
+ *     WANTS, HAS_EXTENSION                                variants-inl.h
+ *
+ * Each template below needs only those above it. */
 #pragma once
 
 // clang-format off
+#include "kernel/real-inl.h"        /* the compute type, and single elements */
 #include "kernel/vector-inl.h"      /* loads and stores of any type */
 #include "kernel/integers-inl.h"
 #include "kernel/flags-inl.h"       /* the formulas, and their optional terms */

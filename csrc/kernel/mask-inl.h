@@ -35,33 +35,36 @@ INLINE void move_mask_along(struct masking *at, ptrdiff_t columns) {
     if (at->size && !at->repeats) *at->where.at += columns * (ptrdiff_t)at->size;
 }
 
-INLINE void load_where(size_t size, struct microtile mt, struct masking *at, mask counts[]) {
+INLINE void load_where(size_t size, struct microtile mt, struct masking *at, lane_mask counted[]) {
     char **from = step_in(&at->where, mt, 0);
     EACH_STEP(i) {
         if (at->repeats || mt.width == 1)
-            UNROLL(k, per_step(mt)) counts[i + k] = (mask){0} - (real_bits)is_nonzero(size, *from);
+            UNROLL(k, per_step(mt))
+                counted[i + k] = (lane_mask){0} - (real_bits)is_nonzero(size, *from);
         else
-            load_nonzero(size, *from, per_step(mt), counts + i);
+            load_nonzero(size, *from, per_step(mt), counted + i);
         *from += mt.in_columns ? at->where.stride : at->repeats ? 0 : (ptrdiff_t)(mt.width * size);
     }
 }
 
 /* Sets the lanes of x that count, and moves on. A microtile in rows has one row. */
-INLINE void load_counts(struct microtile mt, struct masking *at, const vec x[], mask counts[]) {
+INLINE void load_counted(struct microtile mt, struct masking *at, const vec x[],
+                         lane_mask counted[]) {
     assert(mt.in_columns || mt.mr == 1);
     if (at->size == 1)
-        load_where(1, mt, at, counts);
+        load_where(1, mt, at, counted);
     else if (at->size == 4)
-        load_where(4, mt, at, counts);
+        load_where(4, mt, at, counted);
     else if (at->size == 8)
-        load_where(8, mt, at, counts);
+        load_where(8, mt, at, counted);
     else
-        EACH_OF_MICROTILE(i) counts[i] = x[i] == x[i];
+        EACH_OF_MICROTILE(i) counted[i] = x[i] == x[i];
     if (UNLIKELY(at->omits_nan))
-        EACH_OF_MICROTILE(i) counts[i] &= x[i] == x[i];
+        EACH_OF_MICROTILE(i) counted[i] &= x[i] == x[i];
 }
 
-/* A lane that counts is -1, so a sum of masks is minus their count. */
+/* A lane that counts is -1, so a sum of lane masks is minus their count. Adding the count to the
+ * bits of UNIT_SPACED, and subtracting that power again, makes a real of it. */
 INLINE vec count_of(vec sum_of_masks) {
-    return (vec)((mask)splat(UNIT_SPACED) - (mask)sum_of_masks) - UNIT_SPACED;
+    return (vec)((lane_mask)splat(UNIT_SPACED) - (lane_mask)sum_of_masks) - UNIT_SPACED;
 }

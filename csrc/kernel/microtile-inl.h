@@ -14,7 +14,7 @@ enum {
 #define times_lane(v, lanes, lane) ((v) * (lanes)[lane])
 #define minus_lane(v, multiplier, lanes, lane) ((v) - (multiplier) * (lanes)[lane])
 #define copy_register(v) (v)
-#define fill_uncounted(v, counts, fill) choose(counts, v, fill)
+#define fill_uncounted(v, counted, fill) choose(counted, v, fill)
 
 /* Reduces v[i] to lane i of v[0]. With HAS_BY_LANE there may be eight, which fill v[1] too, and
  * CENTRE picks each one's first lane. */

@@ -7,7 +7,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "kernel/matrix.h"
+#include "kernel/summation.h"
 #include "kernel/tile.h"
 
 #ifndef LEAN
@@ -40,12 +40,12 @@ typedef int32_t real_bits;
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef vec unaligned_vec UNALIGNED;
-typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits lane_mask __attribute__((vector_size(VECTOR_BYTES)));
 enum { LANES = VECTOR_BYTES / sizeof(real) };
 
 INLINE vec splat(real value) { return value - (vec){0}; }
-INLINE vec choose(mask first, vec a, vec b) {
-    return (vec)((first & (mask)a) | (~first & (mask)b));
+INLINE vec choose(lane_mask first, vec a, vec b) {
+    return (vec)((first & (lane_mask)a) | (~first & (lane_mask)b));
 }
 
 /* For an instruction set with no vector square root. Left as a loop, it would go through memory. */

@@ -107,10 +107,10 @@ INLINE void check_short(enum operation operation, struct shape shape, vec counte
 INLINE bool accept_flat(struct shape shape, short_row d[], real inv_std, struct checked checked[],
                         vec rstd[]) {
     vec absmax[MOST_ROWS] = {0};
-    mask accurate = ~(mask){0};
+    lane_mask accurate = ~(lane_mask){0};
     sum_short(ABSMAX, true, shape, d, absmax);
     EACH_SET(set) {
-        mask flat = (absmax[set] == 0) & ~checked[set].accurate;
+        lane_mask flat = (absmax[set] == 0) & ~checked[set].accurate;
         rstd[set] = choose(flat, splat(0), rstd[set]);
         checked[set].rstd = choose(flat, splat(inv_std), checked[set].rstd);
         accurate &= checked[set].accurate | flat;

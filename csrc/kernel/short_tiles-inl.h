@@ -22,8 +22,8 @@ INLINE size_t masked_rows_of(size_t vectors, bool transposed, const struct tile 
     const struct standardize options = *tile.standardize;
     struct shape shape = {1, vectors, transposed};
     size_t together = rows < LANES ? 1 : LANES, length = tile.length, last = vectors - 1, done = 0;
-    mask fresh = transposed ? ~(mask){0} : last_lanes(length - last * LANES) != 0;
-    mask keeps_nan = (mask){0} - !options.omits_nan;
+    lane_mask fresh = transposed ? ~(lane_mask){0} : last_lanes(length - last * LANES) != 0;
+    lane_mask keeps_nan = (lane_mask){0} - !options.omits_nan;
     struct cursor x = cursor_at(&tile.x, first, 0), y = cursor_at(&tile.y, first, 0);
     struct cursor where = cursor_at(&tile.where, first, 0);
     if (together == 1) x.stride = y.stride = where.stride = 0, rows = 1;
@@ -35,10 +35,10 @@ INLINE size_t masked_rows_of(size_t vectors, bool transposed, const struct tile 
             load_short(shape, &x, length, d[r]), load_short(shape, &where, length, counted[r]);
         EACH_OF_ROW(k)
             EACH_ROW(r) {
-                mask is_counted = (counted[r][k] != 0) & ((d[r][k] == d[r][k]) | keeps_nan);
+                lane_mask is_counted = (counted[r][k] != 0) & ((d[r][k] == d[r][k]) | keeps_nan);
                 if (k == last) is_counted &= fresh;
-                d[r][k] = (vec)((mask)d[r][k] & is_counted);
-                counted[r][k] = (vec)((mask)counted[r][k] & is_counted);
+                d[r][k] = (vec)((lane_mask)d[r][k] & is_counted);
+                counted[r][k] = (vec)((lane_mask)counted[r][k] & is_counted);
             }
         sum_short(SUM, false, shape, counted, counts);
         vec mean = subtract_means(shape, *counts, counted, d);

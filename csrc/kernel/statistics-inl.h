@@ -8,7 +8,9 @@
 
 /* Within a block, COUNT is a sum of masks. */
 INLINE vec combine(enum statistic sum, vec a, vec b) {
-    return sum == ABSMAX ? max_magnitude(a, b) : sum == COUNT ? (vec)((mask)a + (mask)b) : a + b;
+    return sum == ABSMAX  ? max_magnitude(a, b)
+           : sum == COUNT ? (vec)((lane_mask)a + (lane_mask)b)
+                          : a + b;
 }
 
 /* The first term sets a sum, which saves clearing it. Without the barrier gcc copies accumulators.
@@ -59,14 +61,14 @@ INLINE struct statistics from_row(struct statistics s, size_t row) {
 
 #define LANES_OF(s, which) (*(unaligned_vec *)statistic(s, which))
 
-/* The lanes past the last row get sums that pass the check. */
+/* The lanes past the last row get sums that pass the check: a small mean, and a size of 1. */
 INLINE real padding(enum statistic sum) { return sum == SUM ? 0x1p-10f : 1; }
 
 /* ---- The accuracy check. NaN fails it. ---- */
 
 struct checked {
     vec mean, spread, rstd; /* z = (x - mean) * rstd, in the rows that are accurate */
-    mask accurate;
+    lane_mask accurate;
 };
 
 /* `least` is the variance below which cancellation may have spoilt it. */
@@ -151,7 +153,8 @@ INLINE void report_row(const struct tile *tile, size_t row, real mean, real spre
 }
 
 /* The chosen lanes are the rows from `first` on, as far as the tile has any. */
-INLINE void report_rows(const struct tile *tile, size_t first, mask chosen, struct checked rows) {
+INLINE void report_rows(const struct tile *tile, size_t first, lane_mask chosen,
+                        struct checked rows) {
     if (first + LANES <= tile->rows && all_lanes(chosen))
         return report(tile, first, LANES, &rows.mean, &rows.spread, &rows.rstd);
     for (size_t lane = 0; lane < smaller(LANES, tile->rows - first); lane++)
@@ -168,7 +171,7 @@ INLINE real inv_std_when_flat(const struct tile *tile) {
 
 INLINE bool check_rows_as(enum operation operation, bool standardizes, const struct tile *tile,
                           struct statistics s, real per_element) {
-    mask accurate = ~(mask){0};
+    lane_mask accurate = ~(lane_mask){0};
     real eps = (real)tile->eps;
     bool wanted = wants_statistics(tile);
     size_t row = 0, rows = tile->rows;
@@ -187,7 +190,8 @@ INLINE bool check_rows_as(enum operation operation, bool standardizes, const str
         LANES_OF(own, CENTRE) = checked.mean;
         LANES_OF(own, ACCURATE) = (vec)checked.accurate;
         LANES_OF(own, RSTD) = checked.rstd;
-        if (wanted) report_rows(tile, row, ~(mask){0}, checked); /* the fallback reports again */
+        if (wanted)
+            report_rows(tile, row, ~(lane_mask){0}, checked); /* the fallback reports again */
     } while ((row += LANES) < rows);
     return all_lanes(accurate);
 }

@@ -19,7 +19,7 @@ INLINE void add_residual(enum dtype type, struct microtile mt, struct cursor *re
         step addend;
         if (type == REAL)
             load_next(REAL, residual, mt, row_of(mt, i), true, addend);
-        else /* widening leaves no four consecutive registers for one load */
+        else /* the widened x leaves no room for a load of a whole step */
             UNROLL(k, per_step(mt))
                 load_next(REAL, residual, in_rows(1, 1, LANES), row_of(mt, i), true, addend + k);
         /* Without the barrier, clang leaves the additions until the registers have run out. */
@@ -35,19 +35,19 @@ INLINE void sum_microtile(unsigned flags, enum dtype type, struct microtile mt,
     unpack_microtile(type, mt, d);
     if (flags & ADDS) add_residual(type, mt, &at->residual, d);
     EACH_OF_MICROTILE(i) x[i] = d[i];
-    mask counts[MICROTILE_VECTORS] = {0};
-    if (flags & MASKED) load_counts(mt, &at->masking, x, counts);
+    lane_mask counted[MICROTILE_VECTORS] = {0};
+    if (flags & MASKED) load_counted(mt, &at->masking, x, counted);
     deviate(flags, mt, &at->by, d);
     EACH_OF_MICROTILE(i) {
-        if (position == TAIL) d[i] *= at->fresh, counts[i] &= at->fresh != 0;
-        if (flags & MASKED) d[i] = (vec)((mask)d[i] & counts[i]);
+        if (position == TAIL) d[i] *= at->fresh, counted[i] &= at->fresh != 0;
+        if (flags & MASKED) d[i] = (vec)((lane_mask)d[i] & counted[i]);
         sizes[i] = flags & (ABSOLUTE | TAKES_ABSMAX) ? absolute(d[i]) : d[i];
     }
     EACH_STEP(i)
         EACH_SUM(sum)
             UNROLL(k, per_step(mt)) {
                 vec term = sum == ABSMAX || flags & ABSOLUTE ? sizes[i + k] : d[i + k];
-                if (sum == COUNT) term = (vec)counts[i + k];
+                if (sum == COUNT) term = (vec)counted[i + k];
                 if (position == FIRST && sum != SQUARES && flags != MOMENTS)
                     term = copy_register(term);
                 vec *own = &at->sums[sum][mt.in_columns ? 0 : row_of(mt, i)][k];
@@ -143,7 +143,7 @@ INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
             if (flags & TAKES_ABSMAX)
                 absmax = max_magnitude(absmax, reduce_rows(TAKES_ABSMAX, mr, &at));
             if (flags & TAKES_COUNT)
-                UNROLL(lane, LANES) count -= (size_t)((mask)at.sums[COUNT][0][0])[lane];
+                UNROLL(lane, LANES) count -= (size_t)((lane_mask)at.sums[COUNT][0][0])[lane];
             vec block = flags & MOMENTS ? reduce_rows(flags & MOMENTS, mr, &at) : total;
             if (flags & MOMENTS && left == length)
                 total = OPAQUE_VECTOR(block); /* this prevents if-conversion */

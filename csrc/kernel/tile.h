@@ -6,7 +6,9 @@
  *               A line is one element of each row, and a lane is a place in a line.
  *
  * In columns the microkernels take a panel, which is a few whole lines of a tile. A panel is a
- * struct tile too, but it is measured in `lines` and `lanes`. */
+ * struct tile too, but it is measured in `lines` and `lanes`. Those are other names for `rows` and
+ * `length`, so code that slices a tile in rows slices a panel too. A lane of a line is a lane of
+ * some vector. */
 #pragma once
 
 #include "armnorm.h"
@@ -52,9 +54,9 @@ struct standardize {
 enum { MASK_SLACK = 16 };
 
 /* A mask is scattered if the kernels cannot load it where it lies, as when it is broadcast. The
- * tile then describes it as packed bytes that start at this address, which is never read. So a
- * slice's address tells which elements to gather. */
-#define SCATTERED_MASK ((uintptr_t)CACHE_LINE)
+ * tile's `where` then holds no address, but this base plus the number of its first element. So it
+ * is sliced like an array of packed bytes. The base only keeps it from being NULL. */
+#define MASK_INDEX_BASE ((uintptr_t)CACHE_LINE)
 
 /* The fields of a job that choose a value of an enum, each with the last value that it may have.
  * The runtime checks them, and copies them to the tile's fields of the same names. */

@@ -1,5 +1,5 @@
 /* Which variants of the microkernels are compiled with constant flags and types, and the way to
- * one. All the others share one general copy of each microkernel.
+ * one. All the others share one unspecialised copy of each microkernel.
  *
  * A backend may first define WANTS(flags, x, y), to have fewer. One with some variants for an
  * extension of its instruction set defines HAS_EXTENSION(type) and find_extension_variant. */
@@ -146,17 +146,18 @@ NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_t
 
 /* ---- Running one ---- */
 
-/* The general copies test their flags and types as they go. */
-#define GENERAL(microkernel)                                                                  \
-    NOINLINE void general_##microkernel(unsigned flags, enum dtype x_type, enum dtype y_type, \
-                                        const struct tile *tile, struct statistics s) {       \
-        microkernel(flags, x_type, y_type, 1, tile, s);                                       \
+/* The unspecialised copies test their flags and types as they go. */
+#define UNSPECIALISED(microkernel)                                                        \
+    NOINLINE void unspecialised_##microkernel(unsigned flags, enum dtype x_type,          \
+                                              enum dtype y_type, const struct tile *tile, \
+                                              struct statistics s) {                      \
+        microkernel(flags, x_type, y_type, 1, tile, s);                                   \
     }
-GENERAL(sum_rows)
-GENERAL(apply_rows)
-GENERAL(sum_columns)
-GENERAL(apply_columns)
-GENERAL(map_elements)
+UNSPECIALISED(sum_rows)
+UNSPECIALISED(apply_rows)
+UNSPECIALISED(sum_columns)
+UNSPECIALISED(apply_columns)
+UNSPECIALISED(map_elements)
 
 #ifdef HAS_EXTENSION
 variant *find_extension_variant(unsigned flags, enum dtype x_type, enum dtype y_type);
@@ -170,10 +171,11 @@ NOINLINE void run_without_variant(unsigned flags, enum dtype x_type, enum dtype 
     flags &= ~(BY_BYTES | BY_NAN);
     variant *for_any_mask = flags & MASKED ? find_variant(flags, x_type, y_type) : NULL;
     if (for_any_mask) return for_any_mask(tile, statistics);
-    (flags & ELEMENTWISE  ? general_map_elements
-     : flags & IN_COLUMNS ? (flags & APPLIES ? general_apply_columns : general_sum_columns)
-     : flags & APPLIES    ? general_apply_rows
-                          : general_sum_rows)(flags, x_type, y_type, tile, statistics);
+    (flags & ELEMENTWISE ? unspecialised_map_elements
+     : flags & IN_COLUMNS
+         ? (flags & APPLIES ? unspecialised_apply_columns : unspecialised_sum_columns)
+     : flags & APPLIES ? unspecialised_apply_rows
+                       : unspecialised_sum_rows)(flags, x_type, y_type, tile, statistics);
 }
 
 INLINE void dispatch(unsigned flags, enum dtype x_type, enum dtype y_type, const struct tile *tile,

@@ -4,6 +4,8 @@
  *
  *     multiply_add(a, b, c)     absolute(v)     square_roots(v)     sum_lanes(v)
  *     max_magnitude(a, b)       of magnitudes; NaN wins
+ *     min_magnitude(a, b)       of magnitudes; either if a is NaN
+ *     FUSES                     whether multiply_add rounds only once
  *     positive_part(v)          max(v, 0), or NaN
  *     CONVERTS(type)            whether the next two know the type: a constant expression
  *     load_vec(type, from)      store_vec(type, to, v)
@@ -57,7 +59,7 @@ NOINLINE void read_elements(enum dtype type, const char *from, real *to, size_t 
 INLINE void write_bytes(real lowest, real highest, char *to, vec v) {
     typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
     v = choose(v < lowest, splat(lowest),
-               choose(v > highest, splat(highest), (vec)((mask)v & (v == v))));
+               choose(v > highest, splat(highest), (vec)((lane_mask)v & (v == v))));
     floats rounded = __builtin_convertvector(v, floats) + 0x1.8p23f;
     UNROLL(lane, LANES) to[lane] = (char)bits_of(rounded[lane]);
 }
@@ -155,7 +157,7 @@ INLINE vec last_lanes(size_t fresh) {
     return load_vec(REAL, (const char *)(zeros_then_ones + fresh));
 }
 
-INLINE bool all_lanes(mask lanes) {
+INLINE bool all_lanes(lane_mask lanes) {
     uint64_t words[sizeof lanes / 8], all = UINT64_MAX;
     memcpy(words, &lanes, sizeof words);
     UNROLL(i, sizeof lanes / 8) all &= words[i];

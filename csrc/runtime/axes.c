@@ -1,5 +1,5 @@
 /* From a job's axes, as the caller has them, to a plan's: sorted, merged, in rows or in columns. */
-#include "runtime/plan.h"
+#include "runtime/layout.h"
 
 enum {
     SMALL_TILE = 256, /* elements: fewer do not repay a call of a kernel */
@@ -86,7 +86,8 @@ static bool fits_columns(struct plan *plan, size_t group_axis) {
     return true;
 }
 
-/* The only group of a channels-last picture is a strip by itself. */
+/* Channels-last group norm with one group has no axis that counts rows. This inserts one of size 1,
+ * and tries columns. */
 static bool fits_columns_alone(struct plan *plan) {
     struct axis *row = &plan->axes[plan->rows_axis + 1];
     size_t count = plan->rank - plan->rows_axis - 1;
@@ -104,7 +105,7 @@ static bool fits_columns_alone(struct plan *plan) {
  * So does a single element, which is a contiguous row in any layout. */
 static bool choose_columns(struct plan *plan, bool reordered) {
     bool y_holds_product =
-        plan->types[Y] == (plan->in_double ? FLOAT64 : FLOAT32) && !plan->narrowed;
+        plan->types[Y] == (plan->in_double ? FLOAT64 : FLOAT32) && !plan->float64_parameters;
     if (plan->adds_in_double || (plan->gates_first && !y_holds_product) || plan->length == 1)
         return false;
     return (plan->axes[plan->rows_axis].size > 1 &&
@@ -124,7 +125,8 @@ static void lengthen_blocks(struct plan *plan) {
         }
 }
 
-/* x must then be staged in any case, so a row is taken in y's order, and y need not be. */
+/* If y lies in rows and x does not, x must be staged in any case. A row is then taken in y's order,
+ * so that y need not be staged too. */
 static bool only_y_lies_in_rows(const struct plan *plan) {
     const struct axis *rows = &plan->axes[plan->rows_axis], *last = &plan->axes[plan->rank - 1];
     if (stride_key(rows->strides[X]) >= stride_key(last->strides[X])) return false;

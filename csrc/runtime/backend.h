@@ -10,7 +10,9 @@
 struct backend {
     const char *name;
     const struct kernels *float32, *float64;
-    size_t narrow; /* up to so many columns the general kernel is the faster */
+    /* Rows of up to so many columns are faster in the general kernel. A backend without the two
+     * matrix kernels has SIZE_MAX here. */
+    size_t general_up_to;
     matrix_kernel *matrix_norm_row, *rms_norm_row;
 };
 
@@ -29,8 +31,9 @@ void armnorm_run_matrix(const struct backend *backend, struct tile *tile);
 /* Whether a tile in rows is what matrix_norm_row or rms_norm_row takes. */
 INLINE bool is_matrix(const struct tile *tile) {
     return (tile->operation == LAYER_NORM || (tile->operation == RMS_NORM && !tile->bias.data)) &&
-           tile->x.type == FLOAT32 && tile->y.type == FLOAT32 && !tile->residual.data &&
-           !has_epilogue(tile) && !tile->uniform && tile->parts <= 1 &&
+           tile->x.type == FLOAT32 && tile->y.type == FLOAT32 && tile->weight.type == FLOAT32 &&
+           tile->bias.type == FLOAT32 && !tile->residual.data && !has_epilogue(tile) &&
+           !tile->uniform && tile->parts <= 1 &&
            (tile->rows == 1 || (is_dense(&tile->x, tile->length) &&
                                 is_dense(&tile->y, tile->length) && shares_parameters(tile)));
 }

@@ -14,7 +14,7 @@ INLINE size_t run_matrix(const struct backend *backend, enum operation operation
     uintptr_t addresses = (uintptr_t)m->x | (uintptr_t)m->scale | (uintptr_t)m->bias |
                           (uintptr_t)m->y | (uintptr_t)m->mean | (uintptr_t)m->variance |
                           (uintptr_t)m->rstd;
-    if (UNLIKELY(m->columns <= backend->narrow || m->columns >= LONG_ROW ||
+    if (UNLIKELY(m->columns <= backend->general_up_to || m->columns >= LONG_ROW ||
                  addresses % sizeof(float)))
         return 0;
     return kernel(m);

@@ -28,7 +28,7 @@ INLINE void fill(size_t size, char *to, const char *from, struct span outer, siz
     }
 }
 
-/* Reverses the bytes of each element. SSE2 has no shuffle of bytes, so they go in pairs. */
+/* Reverses the bytes of each element. Not every CPU can shuffle bytes, so they go in pairs. */
 INLINE pairs swap_bytes(size_t size, pairs v) {
     v = v << 8 | v >> 8;
     if (size == 4) return PICK(v, v, 1, 0, 3, 2, 5, 4, 7, 6);

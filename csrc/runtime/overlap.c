@@ -1,7 +1,7 @@
 /* Whether an output might spoil another array. In doubt, it might. */
 #include <stdlib.h>
 
-#include "runtime/plan.h"
+#include "runtime/layout.h"
 
 /* The bytes that an array reaches around its address, less whole multiples of a period, if given.
  */

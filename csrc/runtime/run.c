@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/plan.h"
+#include "runtime/layout.h"
 
 enum { SCRATCH_LIMIT = 16 << 20 }; /* bytes, for all threads together */
 
@@ -50,6 +50,7 @@ struct run {
 
 /* The room for a struct worker. It aligns the scratch, and avoids false sharing. */
 enum { WORKER_HEADER = 128 };
+_Static_assert(sizeof(struct worker) <= WORKER_HEADER, "a worker fits before its scratch");
 
 static void run_task(void *context, size_t task, size_t worker) {
     const struct run *run = context;
@@ -71,7 +72,7 @@ static void run_task(void *context, size_t task, size_t worker) {
 static size_t kernel_scratch(const struct worker *worker) {
     const struct plan *plan = worker->plan;
     if (!plan->in_columns) return 0;
-    bool wide = plan->in_double || plan->narrowed;
+    bool wide = plan->in_double || plan->float64_parameters;
     size_t size = (wide ? worker->backend->float64 : worker->backend->float32)->scratch_size;
     return divide_up(size, WORKER_HEADER) * WORKER_HEADER;
 }

@@ -1,5 +1,5 @@
 /* Which arrays a kernel can take as they lie, how many rows make a tile, and where the rest go. */
-#include "runtime/plan.h"
+#include "runtime/layout.h"
 
 enum {
     STAGED_ELEMENTS = 1 << 13, /* of each staged array: all of them stay near the core */
@@ -10,13 +10,13 @@ enum {
 static enum dtype kernel_type(const struct plan *plan, enum role role) {
     if (BIT(role) & VALUES)
         return role == Y ? (enum dtype)unswapped(plan->types[Y]) : staged_type(plan, role);
-    return plan->in_double || plan->narrowed ? FLOAT64 : FLOAT32;
+    return plan->in_double || plan->float64_parameters ? FLOAT64 : FLOAT32;
 }
 
 static bool has_kernel_type(const struct plan *plan, enum role role) {
     return is_native(plan, role) &&
            (BIT(role) & VALUES ||
-            (plan->types[role] == (int)kernel_type(plan, role) && !plan->narrowed));
+            (plan->types[role] == (int)kernel_type(plan, role) && !plan->float64_parameters));
 }
 
 /* A kernel wants an array's values over axes `from` to `to` packed, and perhaps row after row. */
@@ -89,7 +89,8 @@ static void plan_rows(struct plan *plan) {
 /* ---- In columns. A column is too long for scratch, so x is staged in y, and y's bytes are swapped
  * where they lie. ---- */
 
-/* A narrow strip fills the vectors only if its lines have no gaps. So x is moved to a y without. */
+/* A narrow strip's lines can be folded only if they have no gaps. If x has gaps and y has none, x
+ * is staged in y. */
 static bool folds_in_y(const struct plan *plan) {
     const ptrdiff_t *strides = plan->axes[plan->group_axis - 1].strides;
     ptrdiff_t lanes = (ptrdiff_t)(plan->rows * plan->tile.group);
@@ -167,6 +168,7 @@ void armnorm_plan_staging(struct plan *plan) {
     tile->beyond_cache = count_over(plan, 0, plan->rank) >= CACHE_BYTES / type_size(plan->types[Y]);
     EACH_ROLE(role, plan->present) tile->arrays[role].type = kernel_type(plan, role);
     (plan->in_columns ? plan_columns : plan_rows)(plan);
+    /* An x of integers that is not staged keeps its type, and the kernel converts it. */
     if (!(plan->staged & BIT(X))) tile->x.type = plan->types[X];
     if (plan->present & BIT(WHERE)) plan_mask(plan);
     plan->tile_rows = smaller(plan->tile_rows, plan->rows);

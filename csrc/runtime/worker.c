@@ -1,5 +1,5 @@
 /* Running one tile of a plan: staging in, the kernel, staging out. */
-#include "runtime/plan.h"
+#include "runtime/layout.h"
 
 static void offset_weights(const struct plan *plan, enum dtype type, void *weights, size_t count) {
     typedef float floats FOUR(float) UNALIGNED;
@@ -41,7 +41,7 @@ static size_t stage(const struct plan *plan, enum role role, char *data, size_t 
 
 /* Whether float would lose a float64 parameter of these rows. */
 static bool needs_double(const struct plan *plan, char *const data[ROLES], size_t rows) {
-    EACH_ROLE(role, plan->narrowed) {
+    EACH_ROLE(role, plan->float64_parameters) {
         struct copy copy;
         copy.from = data[role], copy.from_type = plan->types[role], copy.rank = 0;
         for (size_t a = plan->rows_axis; a < plan->rank; a++) {
@@ -64,7 +64,7 @@ NOINLINE void run_standardize(const struct worker *worker, struct tile *tile,
     if (tile->scattered) {
         armnorm_describe_mask(plan, tile->where.data, tile->rows, &mask);
         options.gather = armnorm_gather_mask, options.context = &mask;
-        tile->where.data = (char *)SCATTERED_MASK;
+        tile->where.data = (char *)MASK_INDEX_BASE;
         tile->where.stride =
             (ptrdiff_t)(plan->in_columns ? tile->rows * tile->group : tile->length);
     }
@@ -113,8 +113,8 @@ static void run_staged(struct worker *worker, struct tile *tile, char *const dat
     size_t rows = tile->rows;
     bool cached =
         rows == worker->rows && data[WEIGHT] == worker->weight && data[BIAS] == worker->bias;
-    bool widened = cached ? worker->widened : needs_double(plan, data, rows);
-    if (widened && rows > 1 && !plan->in_columns && !shares_parameters(tile)) {
+    bool in_double = cached ? worker->in_double : needs_double(plan, data, rows);
+    if (in_double && rows > 1 && !plan->in_columns && !shares_parameters(tile)) {
         /* A row's bits must not depend on another's parameters. */
         for (size_t row = 0; row < rows; row++) {
             char *own[ROLES];
@@ -124,10 +124,10 @@ static void run_staged(struct worker *worker, struct tile *tile, char *const dat
         return;
     }
     worker->rows = rows, worker->weight = data[WEIGHT], worker->bias = data[BIAS];
-    worker->widened = widened;
-    enum dtype compute_type = plan->in_double || widened ? FLOAT64 : FLOAT32;
+    worker->in_double = in_double;
+    enum dtype compute_type = plan->in_double || in_double ? FLOAT64 : FLOAT32;
     /* A 16-bit y is the float32 one rounded, whatever its parameters make of the compute type. */
-    tile->via_float32 = widened && element_size(tile->y.type) == 2;
+    tile->via_float32 = in_double && element_size(tile->y.type) == 2;
 
     struct array staged[ROLES];
     EACH_ROLE(role, plan->staged) {
@@ -156,6 +156,6 @@ void armnorm_run_tile(struct worker *worker, char *const data[ROLES], size_t row
     tile.rows = rows;
     tile.eps = worker->eps;
     tile.team = worker->team;
-    if (plan->staged || plan->narrowed) return run_staged(worker, &tile, data);
+    if (plan->staged || plan->float64_parameters) return run_staged(worker, &tile, data);
     run_kernel(worker, &tile, plan->in_double ? FLOAT64 : FLOAT32);
 }

@@ -30,7 +30,7 @@ INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec
         v[k] = _mm256_cvtepi32_ps(load_words(type, from + k * LANES * element_size(type)));
 }
 
-INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, lane_mask nonzero[]) {
     UNROLL(k, vectors) {
         const char *at = from + k * LANES * size;
         vec words = size == 1 ? (vec)load_words(UINT8, at) : load_vec(FLOAT32, at);
@@ -40,7 +40,7 @@ INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask non
                                  _mm256_shuffle_ps(words, next, 0xdd));
             words = (vec)_mm256_permute4x64_pd((__m256d)words, 0xd8);
         }
-        nonzero[k] = size == 1 ? (mask)words > 0 : (mask)words != 0;
+        nonzero[k] = size == 1 ? (lane_mask)words > 0 : (lane_mask)words != 0;
     }
 }
 

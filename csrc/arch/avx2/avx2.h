@@ -31,6 +31,7 @@ INLINE __m256i load_words(enum dtype type, const char *from) {
 }
 
 #define HAS_STREAMING
+enum { STREAM_ALIGNMENT = 16 }; /* bytes */
 
 /* In halves, since NumPy aligns its arrays to 16 bytes only. */
 INLINE void stream_32_bytes(char *to, __m256i bytes) {

@@ -29,8 +29,8 @@ INLINE vec load_vec(enum dtype type, const char *from) {
  * at a time, and that power is subtracted. Only the last addition rounds. */
 INLINE vec load_integer_vec(enum dtype type, const char *from) {
     if (type == UINT32) {
-        mask low = (mask)_mm256_cvtepu32_epi64(load_narrow(4, from));
-        return (vec)(low | (mask)splat(0x1p52)) - 0x1p52;
+        lane_mask low = (lane_mask)_mm256_cvtepu32_epi64(load_narrow(4, from));
+        return (vec)(low | (lane_mask)splat(0x1p52)) - 0x1p52;
     }
     if (element_size(type) < 8)
         return _mm256_cvtepi32_pd(_mm256_castsi256_si128(load_words(type, from)));
@@ -45,12 +45,12 @@ INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec
     UNROLL(k, vectors) v[k] = load_integer_vec(type, from + k * LANES * element_size(type));
 }
 
-INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, lane_mask nonzero[]) {
     UNROLL(k, vectors) {
         const char *at = from + k * LANES * size;
-        nonzero[k] = size == 1   ? (mask)_mm256_cvtepu8_epi64(load_narrow(1, at)) > 0
-                     : size == 4 ? (mask)_mm256_cvtepu32_epi64(load_narrow(4, at)) > 0
-                                 : (mask)load_vec(FLOAT64, at) != 0;
+        nonzero[k] = size == 1   ? (lane_mask)_mm256_cvtepu8_epi64(load_narrow(1, at)) > 0
+                     : size == 4 ? (lane_mask)_mm256_cvtepu32_epi64(load_narrow(4, at)) > 0
+                                 : (lane_mask)load_vec(FLOAT64, at) != 0;
     }
 }
 

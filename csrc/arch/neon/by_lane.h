@@ -51,7 +51,7 @@ INLINE vec copy_register(vec v) {
 }
 
 /* In place. Given the intrinsic, clang selects into a copy of the mask. */
-INLINE vec fill_uncounted(vec v, mask counts, vec fill) {
-    __asm__("bif %0.16b, %1.16b, %2.16b" : "+w"(v) : "w"(fill), "w"(counts));
+INLINE vec fill_uncounted(vec v, lane_mask counted, vec fill) {
+    __asm__("bif %0.16b, %1.16b, %2.16b" : "+w"(v) : "w"(fill), "w"(counted));
     return v;
 }

@@ -66,30 +66,30 @@ INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec
     UNROLL(k, vectors) v[k] = (vec)bits[k] - (UNIT_SPACED + (real)bias);
 }
 
-INLINE void load_nonzero(size_t size, const char *from, size_t vectors, mask nonzero[]) {
+INLINE void load_nonzero(size_t size, const char *from, size_t vectors, lane_mask nonzero[]) {
     size_t count = vectors * LANES;
     uint8x16_t bits[8];
     size_t registers = load_bytes(from, count * size, bits);
     if (size > sizeof(real)) { /* each element's two halves are merged */
         UNROLL(k, vectors) {
             uint32x4x2_t halves = vuzpq_u32((uint32x4_t)bits[2 * k], (uint32x4_t)bits[2 * k + 1]);
-            nonzero[k] = (mask)(halves.val[0] | halves.val[1]) != 0;
+            nonzero[k] = (lane_mask)(halves.val[0] | halves.val[1]) != 0;
         }
         return;
     }
     UNROLL(k, registers)
         bits[k] = size == 1   ? vtstq_u8(bits[k], bits[k])
                   : size == 4 ? (uint8x16_t)vtstq_u32((uint32x4_t)bits[k], (uint32x4_t)bits[k])
-                              : (uint8x16_t)((mask)bits[k] != 0);
+                              : (uint8x16_t)((lane_mask)bits[k] != 0);
 #ifdef __aarch64__ /* one table lookup takes the place of two or three zips */
     if (size == 1) {
         const uint8x16_t bytes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
         UNROLL(k, vectors)
-            nonzero[k] =
-                (mask)vqtbl1q_u8(bits[0], bytes / (uint8_t)sizeof(real) + (uint8_t)(k * LANES));
+            nonzero[k] = (lane_mask)vqtbl1q_u8(
+                bits[0], bytes / (uint8_t)sizeof(real) + (uint8_t)(k * LANES));
         return;
     }
 #endif
     EACH_NARROWER(narrow, size) double_size(narrow, count, NULL, bits);
-    UNROLL(k, vectors) nonzero[k] = (mask)bits[k];
+    UNROLL(k, vectors) nonzero[k] = (lane_mask)bits[k];
 }

@@ -4,14 +4,15 @@
  *   2. take the mean, the variance and rstd = 1 / sqrt(variance + epsilon), a row to a lane;
  *   3. write y = (x - mean) * rstd * scale + bias.
  *
- * Up to three rows are left over, and a decoder has just one. Those go through the stages alone.
+ * Up to three rows are left over, and a language model that generates a token has just one. Such a
+ * lone row goes through the stages by itself.
  *
  * The variance is mean(x^2) - mean^2, which cancels when the mean is large against the spread.
  * Stage 2 sees that. The kernel then returns, and its caller gives the rows that are left to the
  * general kernel. Both add in the same order, so a row has the same bits in either.
  *
- * Error budget, in units of 2^-23 against the contract's 32: the sums cost about 16 on a worst-case
- * row and under 2 on real ones, rounding the mean at most 2, and all the rest 2.5.
+ * armnorm.h allows an error of 32 units of 2^-23. The sums cost about 16 on a worst-case
+ * row, and under 2 on real ones. Rounding the mean costs at most 2, and all the rest 2.5.
  *
  * A step is 16 columns of a row, in four registers. The columns that are left are the tail.
  * csrc/flags-*.txt turn the compilers' scheduling down, so instructions run much as written. */
@@ -38,7 +39,7 @@ INLINE void add_step(struct sums *s, step x) {
 }
 
 /* Adds neighbouring vectors in pairs, from four to two or from two to one. */
-INLINE void fold_to(struct sums *s, size_t vectors) {
+INLINE void add_in_pairs(struct sums *s, size_t vectors) {
     UNROLL(k, vectors) s->sum[k] = vaddq_f32(s->sum[2 * k], s->sum[2 * k + 1]);
     UNROLL(k, vectors) s->squares[k] = vaddq_f32(s->squares[2 * k], s->squares[2 * k + 1]);
 }
@@ -71,8 +72,8 @@ INLINE float32x4_t sum_block_of_two(const float *x0, const float *x1, size_t len
         add_step(&s0, v0), add_step(&s1, v1);
         ADVANCE(x0, 16), ADVANCE(x1, 16);
     }
-    fold_to(&s0, 2), fold_to(&s1, 2);
-    fold_to(&s0, 1), fold_to(&s1, 1);
+    add_in_pairs(&s0, 2), add_in_pairs(&s1, 2);
+    add_in_pairs(&s0, 1), add_in_pairs(&s1, 1);
 
     size_t tail = length % 16;
     EACH_TAIL_VECTOR(k, tail) {
@@ -98,8 +99,8 @@ INLINE float32x4_t sum_block_of_one(const float *x, size_t length) {
         UNROLL(i, 2) v[i] = load_lone_step(x), ADVANCE(x, 16);
         UNROLL(i, 2) add_step(&s, v[i]);
     }
-    fold_to(&s, 2);
-    fold_to(&s, 1);
+    add_in_pairs(&s, 2);
+    add_in_pairs(&s, 1);
 
     size_t tail = length % 16;
     EACH_TAIL_VECTOR(k, tail) add_vector(&s, vld1q_f32(x + 4 * k));
@@ -189,7 +190,7 @@ INLINE step minus_by_lane(step x, float32x4_t ones, float mean) {
 /* One step of four rows. They go in two pairs, since the registers hold no more. The rows share
  * the scale. fmla overwrites its addend, so each row needs the bias anew, and one more load is
  * cheaper than four copies. The loads stand where an in-order core would wait for a result. */
-INLINE void normalize_step_of_four(const struct four_rows *f, struct parameters p) {
+INLINE void apply_step_of_four(const struct four_rows *f, struct parameters p) {
     step scale = {0}, bias0 = {0}, bias1 = {0}, bias2 = {0}, bias3 = {0};
 
     step z0 = load_step(f->x[0]), z1 = load_step(f->x[1]);
@@ -210,8 +211,8 @@ INLINE void normalize_step_of_four(const struct four_rows *f, struct parameters 
 }
 
 /* The same for `width` columns of the tail, from its column i on. */
-INLINE void normalize_tail_of_four(const struct four_rows *f, struct parameters p, size_t i,
-                                   size_t width) {
+INLINE void apply_tail_of_four(const struct four_rows *f, struct parameters p, size_t i,
+                               size_t width) {
     float32x4_t z[4], scale = {0}, bias[4] = {0};
     UNROLL(r, 4) z[r] = load_tail(f->x[r] + i, width);
     if (p.has_bias)
@@ -223,27 +224,27 @@ INLINE void normalize_tail_of_four(const struct four_rows *f, struct parameters 
     UNROLL(r, 4) store_tail(f->y[r] + i, width, z[r]);
 }
 
-INLINE void normalize_four_rows(struct four_rows *f, struct parameters p, size_t columns) {
+INLINE void apply_to_four_rows(struct four_rows *f, struct parameters p, size_t columns) {
     for (size_t steps = columns / 16; steps; steps--) {
-        normalize_step_of_four(f, p);
+        apply_step_of_four(f, p);
         UNROLL(r, 4) ADVANCE(f->x[r], 16), ADVANCE(f->y[r], 16);
         if (p.has_scale) ADVANCE(p.scale, 16);
         if (p.has_bias) ADVANCE(p.bias, 16);
     }
     size_t tail = columns % 16;
     if (!tail) return;
-    EACH_TAIL_VECTOR(k, tail) normalize_tail_of_four(f, p, 4 * k, 4);
-    for (size_t i = tail / 4 * 4; i < tail; i++) normalize_tail_of_four(f, p, i, 1);
+    EACH_TAIL_VECTOR(k, tail) apply_tail_of_four(f, p, 4 * k, 4);
+    for (size_t i = tail / 4 * 4; i < tail; i++) apply_tail_of_four(f, p, i, 1);
 }
 
-INLINE void normalize_batch(const float *x, const struct statistics s[], struct parameters p,
-                            float *y, size_t rows, size_t columns) {
+INLINE void apply_to_batch(const float *x, const struct statistics s[], struct parameters p,
+                           float *y, size_t rows, size_t columns) {
     struct four_rows f = {.ones = vdupq_n_f32(1)};
     __asm__("" : "+w"(f.ones)); /* a compiler that saw the ones would turn fmls back into fsub */
     for (size_t i = 0; i < rows / 4; i++) {
         UNROLL(r, 4) f.x[r] = x, f.y[r] = y, x += columns, y += columns;
         f.mean = s[i].mean, f.rstd = s[i].rstd;
-        normalize_four_rows(&f, p, columns);
+        apply_to_four_rows(&f, p, columns);
     }
 }
 
@@ -261,7 +262,7 @@ INLINE step minus(step x, float mean) {
 }
 
 /* Two steps of a lone row overlap as two rows do above. */
-INLINE void normalize_two_steps_of_one(const struct one_row *o, struct parameters p) {
+INLINE void apply_two_steps_of_one(const struct one_row *o, struct parameters p) {
     step scale0 = {0}, scale1 = {0}, bias0 = {0}, bias1 = {0};
 
     step z0 = load_lone_step(o->x), z1 = load_lone_step(o->x + 16);
@@ -274,8 +275,8 @@ INLINE void normalize_two_steps_of_one(const struct one_row *o, struct parameter
 }
 
 /* The same for `width` columns of the tail, from its column i on. */
-INLINE void normalize_tail_of_one(const struct one_row *o, struct parameters p, size_t i,
-                                  size_t width) {
+INLINE void apply_tail_of_one(const struct one_row *o, struct parameters p, size_t i,
+                              size_t width) {
     float32x4_t z = load_tail(o->x + i, width), scale = {0}, bias = {0};
     if (p.has_scale) scale = load_tail(p.scale + i, width);
     if (p.has_bias) bias = load_tail(p.bias + i, width);
@@ -283,18 +284,19 @@ INLINE void normalize_tail_of_one(const struct one_row *o, struct parameters p, 
     store_tail(o->y + i, width, affine(p, z, scale, bias));
 }
 
-INLINE void normalize_one_row(struct one_row o, struct parameters p, size_t columns) {
+INLINE void apply_to_one_row(struct one_row o, struct parameters p, size_t columns) {
 #pragma GCC unroll 2
     for (size_t pairs = columns / 32; pairs; pairs--) {
-        normalize_two_steps_of_one(&o, p);
-        o.x += 32, o.y += 32;
+        apply_two_steps_of_one(&o, p);
+        o.x += 32, o.y += 32; /* so few pointers need no ADVANCE */
         if (p.has_scale) p.scale += 32;
         if (p.has_bias) p.bias += 32;
     }
+    /* The tail of a lone row is what two steps leave, so it has up to 31 columns. */
     size_t tail = columns % 32, i = 0;
     if (!tail) return;
-    for (; i < tail / 4 * 4; i += 4) normalize_tail_of_one(&o, p, i, 4);
-    for (; i < tail; i++) normalize_tail_of_one(&o, p, i, 1);
+    for (; i < tail / 4 * 4; i += 4) apply_tail_of_one(&o, p, i, 4);
+    for (; i < tail; i++) apply_tail_of_one(&o, p, i, 1);
 }
 
 /* ---- All three stages ---- */
@@ -304,7 +306,7 @@ INLINE struct parameters parameters_of(const struct matrix *m, bool has_scale, b
 }
 
 /* A multiple of four rows. Returns false, with their y unwritten, if one is not accurate. */
-INLINE bool norm_batch(const struct matrix *m, size_t first, size_t rows, size_t prefetch) {
+INLINE bool normalize_batch(const struct matrix *m, size_t first, size_t rows, size_t prefetch) {
     size_t columns = m->columns;
     float per_column = 1.0f / columns, epsilon = m->epsilon;
     const float *x = m->x + first * columns;
@@ -325,18 +327,18 @@ INLINE bool norm_batch(const struct matrix *m, size_t first, size_t rows, size_t
     }
 
     if (m->scale && m->bias)
-        normalize_batch(x, s, parameters_of(m, true, true), y, rows, columns);
+        apply_to_batch(x, s, parameters_of(m, true, true), y, rows, columns);
     else if (m->scale)
-        normalize_batch(x, s, parameters_of(m, true, false), y, rows, columns);
+        apply_to_batch(x, s, parameters_of(m, true, false), y, rows, columns);
     else if (m->bias)
-        normalize_batch(x, s, parameters_of(m, false, true), y, rows, columns);
+        apply_to_batch(x, s, parameters_of(m, false, true), y, rows, columns);
     else
-        normalize_batch(x, s, parameters_of(m, false, false), y, rows, columns);
+        apply_to_batch(x, s, parameters_of(m, false, false), y, rows, columns);
     return true;
 }
 
 /* Returns how many rows it has done: 1, or 0 if the row is not accurate. */
-NOINLINE size_t norm_lone_row(const struct matrix *m, size_t row) {
+NOINLINE size_t normalize_lone_row(const struct matrix *m, size_t row) {
     size_t columns = m->columns;
     float per_column = 1.0f / columns;
     const float *x = m->x + row * columns;
@@ -352,30 +354,30 @@ NOINLINE size_t norm_lone_row(const struct matrix *m, size_t row) {
 
     struct one_row o = {x, y, s.mean[0], s.rstd[0]};
     if (m->scale && m->bias)
-        normalize_one_row(o, parameters_of(m, true, true), columns);
+        apply_to_one_row(o, parameters_of(m, true, true), columns);
     else if (m->scale)
-        normalize_one_row(o, parameters_of(m, true, false), columns);
+        apply_to_one_row(o, parameters_of(m, true, false), columns);
     else if (m->bias)
-        normalize_one_row(o, parameters_of(m, false, true), columns);
+        apply_to_one_row(o, parameters_of(m, false, true), columns);
     else
-        normalize_one_row(o, parameters_of(m, false, false), columns);
+        apply_to_one_row(o, parameters_of(m, false, false), columns);
     return 1;
 }
 
 /* Returns how many rows it has done. It is not inlined, so a lone row skips its long prologue. */
-NOINLINE size_t norm_rows(const struct matrix *m) {
+NOINLINE size_t normalize_rows(const struct matrix *m) {
     size_t in_fours = m->rows / 4 * 4, batch = rows_per_batch(m->columns);
     size_t prefetch = m->beyond_cache ? batch * m->columns : 0;
     for (size_t row = 0; row < in_fours; row += batch)
-        if (!norm_batch(m, row, in_fours - row < batch ? in_fours - row : batch, prefetch))
+        if (!normalize_batch(m, row, in_fours - row < batch ? in_fours - row : batch, prefetch))
             return row;
     for (size_t row = in_fours; row < m->rows; row++)
-        if (!norm_lone_row(m, row)) return row;
+        if (!normalize_lone_row(m, row)) return row;
     return m->rows;
 }
 
 size_t armnorm_matrix_norm_row_neon(const struct matrix *m) {
     assert(m->columns > 16);
-    return m->rows == 1 ? norm_lone_row(m, 0) : norm_rows(m);
+    return m->rows == 1 ? normalize_lone_row(m, 0) : normalize_rows(m);
 }
 #endif

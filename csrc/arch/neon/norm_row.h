@@ -6,7 +6,7 @@
 
 #include "arch/backends.h"
 #include "kernel/compiler.h" /* UNROLL(i, n), a for loop that is fully unrolled */
-#include "kernel/matrix.h" /* struct matrix, the blocks of 512 columns, FLOAT_TINY and FLOAT_VAST */
+#include "kernel/matrix.h"
 
 enum { BATCH_ROWS = 64 };
 
@@ -19,7 +19,7 @@ INLINE size_t rows_per_batch(size_t columns) {
 }
 
 INLINE bool all_lanes(uint32x4_t mask) {
-    return vget_lane_u64((uint64x1_t)vmovn_u32(mask), 0) == UINT64_MAX;
+    return vget_lane_u64((uint64x1_t)vmovn_u32(lane_mask), 0) == UINT64_MAX;
 }
 
 /* pointer += floats. The empty asm keeps the pointer in a register of its own, where a load or a
@@ -98,7 +98,7 @@ INLINE void store_tail(float *to, size_t width, float32x4_t v) {
 }
 
 /* For a tail's last 1 to 3 floats: loads the row's last four, and zeroes those already summed. */
-INLINE float32x4_t load_last(const float *tail, size_t length) {
+INLINE float32x4_t load_last(const float *from, size_t tail) {
     static const float keep[] = {0, 0, 0, 0, 1, 1, 1};
-    return vmulq_f32(vld1q_f32(tail + length - 4), vld1q_f32(keep + length % 4));
+    return vmulq_f32(vld1q_f32(from + tail - 4), vld1q_f32(keep + tail % 4));
 }

@@ -27,7 +27,7 @@ INLINE void add_step(struct sums *s, step x) {
 }
 
 /* Adds neighbouring vectors in pairs, from four to two or from two to one. */
-INLINE void fold_to(struct sums *s, size_t vectors) {
+INLINE void add_in_pairs(struct sums *s, size_t vectors) {
     UNROLL(k, vectors) s->squares[k] = vaddq_f32(s->squares[2 * k], s->squares[2 * k + 1]);
 }
 
@@ -64,8 +64,8 @@ INLINE float32x4_t sum_block_of_four(const float *top, size_t columns, size_t le
         add_step_of_four(s, x);
         UNROLL(r, 4) ADVANCE(x[r], 16);
     }
-    UNROLL(r, 4) fold_to(&s[r], 2);
-    UNROLL(r, 4) fold_to(&s[r], 1);
+    UNROLL(r, 4) add_in_pairs(&s[r], 2);
+    UNROLL(r, 4) add_in_pairs(&s[r], 1);
 
     size_t tail = length % 16;
     EACH_TAIL_VECTOR(k, tail) {
@@ -92,8 +92,8 @@ INLINE float32x4_t sum_block_of_one(const float *x, size_t length) {
         UNROLL(i, 2) v[i] = load_lone_step(x), ADVANCE(x, 16);
         UNROLL(i, 2) add_step(&s, v[i]);
     }
-    fold_to(&s, 2);
-    fold_to(&s, 1);
+    add_in_pairs(&s, 2);
+    add_in_pairs(&s, 1);
 
     size_t tail = length % 16;
     EACH_TAIL_VECTOR(k, tail) add_vector(&s, vld1q_f32(x + 4 * k));
@@ -154,7 +154,7 @@ struct four_rows {
 };
 
 /* One step of four rows, which share the scale. With no bias, the registers hold all four. */
-INLINE void normalize_step_of_four(const struct four_rows *f, struct parameters p) {
+INLINE void apply_step_of_four(const struct four_rows *f, struct parameters p) {
     step z[4], scale = {0};
     UNROLL(r, 4) z[r] = load_step(f->x[r]);
     if (p.has_scale) scale = load_step(p.scale);
@@ -165,8 +165,8 @@ INLINE void normalize_step_of_four(const struct four_rows *f, struct parameters 
 }
 
 /* The same for `width` columns of the tail, from its column i on. */
-INLINE void normalize_tail_of_four(const struct four_rows *f, struct parameters p, size_t i,
-                                   size_t width) {
+INLINE void apply_tail_of_four(const struct four_rows *f, struct parameters p, size_t i,
+                               size_t width) {
     float32x4_t z[4], scale = {0};
     UNROLL(r, 4) z[r] = load_tail(f->x[r] + i, width);
     if (p.has_scale) scale = load_tail(p.scale + i, width);
@@ -176,25 +176,25 @@ INLINE void normalize_tail_of_four(const struct four_rows *f, struct parameters 
     UNROLL(r, 4) store_tail(f->y[r] + i, width, z[r]);
 }
 
-INLINE void normalize_four_rows(struct four_rows *f, struct parameters p, size_t columns) {
+INLINE void apply_to_four_rows(struct four_rows *f, struct parameters p, size_t columns) {
     for (size_t steps = columns / 16; steps; steps--) {
-        normalize_step_of_four(f, p);
+        apply_step_of_four(f, p);
         UNROLL(r, 4) ADVANCE(f->x[r], 16), ADVANCE(f->y[r], 16);
         if (p.has_scale) ADVANCE(p.scale, 16);
     }
     size_t tail = columns % 16;
     if (!tail) return;
-    EACH_TAIL_VECTOR(k, tail) normalize_tail_of_four(f, p, 4 * k, 4);
-    for (size_t i = tail / 4 * 4; i < tail; i++) normalize_tail_of_four(f, p, i, 1);
+    EACH_TAIL_VECTOR(k, tail) apply_tail_of_four(f, p, 4 * k, 4);
+    for (size_t i = tail / 4 * 4; i < tail; i++) apply_tail_of_four(f, p, i, 1);
 }
 
-INLINE void normalize_batch(const float *x, const float32x4_t rstd[], struct parameters p, float *y,
-                            size_t rows, size_t columns) {
+INLINE void apply_to_batch(const float *x, const float32x4_t rstd[], struct parameters p, float *y,
+                           size_t rows, size_t columns) {
     struct four_rows f;
     for (size_t i = 0; i < rows / 4; i++) {
         UNROLL(r, 4) f.x[r] = x, f.y[r] = y, x += columns, y += columns;
         f.rstd = rstd[i];
-        normalize_four_rows(&f, p, columns);
+        apply_to_four_rows(&f, p, columns);
     }
 }
 
@@ -207,7 +207,7 @@ struct one_row {
 };
 
 /* Two steps of a lone row overlap as rows do above. */
-INLINE void normalize_two_steps_of_one(const struct one_row *o, struct parameters p) {
+INLINE void apply_two_steps_of_one(const struct one_row *o, struct parameters p) {
     step scale0 = {0}, scale1 = {0};
     step z0 = load_lone_step(o->x), z1 = load_lone_step(o->x + 16);
     if (p.has_scale) scale0 = load_lone_step(p.scale), scale1 = load_lone_step(p.scale + 16);
@@ -217,30 +217,31 @@ INLINE void normalize_two_steps_of_one(const struct one_row *o, struct parameter
 }
 
 /* The same for `width` columns of the tail, from its column i on. */
-INLINE void normalize_tail_of_one(const struct one_row *o, struct parameters p, size_t i,
-                                  size_t width) {
+INLINE void apply_tail_of_one(const struct one_row *o, struct parameters p, size_t i,
+                              size_t width) {
     float32x4_t z = vmulq_n_f32(load_tail(o->x + i, width), o->rstd);
     if (p.has_scale) z = vmulq_f32(z, load_tail(p.scale + i, width));
     store_tail(o->y + i, width, z);
 }
 
-INLINE void normalize_one_row(struct one_row o, struct parameters p, size_t columns) {
+INLINE void apply_to_one_row(struct one_row o, struct parameters p, size_t columns) {
 #pragma GCC unroll 2
     for (size_t pairs = columns / 32; pairs; pairs--) {
-        normalize_two_steps_of_one(&o, p);
-        o.x += 32, o.y += 32;
+        apply_two_steps_of_one(&o, p);
+        o.x += 32, o.y += 32; /* so few pointers need no ADVANCE */
         if (p.has_scale) p.scale += 32;
     }
+    /* The tail of a lone row is what two steps leave, so it has up to 31 columns. */
     size_t tail = columns % 32, i = 0;
     if (!tail) return;
-    for (; i < tail / 4 * 4; i += 4) normalize_tail_of_one(&o, p, i, 4);
-    for (; i < tail; i++) normalize_tail_of_one(&o, p, i, 1);
+    for (; i < tail / 4 * 4; i += 4) apply_tail_of_one(&o, p, i, 4);
+    for (; i < tail; i++) apply_tail_of_one(&o, p, i, 1);
 }
 
 /* ---- All three stages ---- */
 
 /* A multiple of four rows. Returns false, with their y unwritten, if one is not accurate. */
-INLINE bool norm_batch(const struct matrix *m, size_t first, size_t rows, size_t prefetch) {
+INLINE bool normalize_batch(const struct matrix *m, size_t first, size_t rows, size_t prefetch) {
     size_t columns = m->columns;
     float per_column = 1.0f / columns, epsilon = m->epsilon;
     const float *x = m->x + first * columns;
@@ -258,14 +259,14 @@ INLINE bool norm_batch(const struct matrix *m, size_t first, size_t rows, size_t
     }
 
     if (m->scale)
-        normalize_batch(x, rstd, (struct parameters){true, m->scale}, y, rows, columns);
+        apply_to_batch(x, rstd, (struct parameters){true, m->scale}, y, rows, columns);
     else
-        normalize_batch(x, rstd, (struct parameters){false, NULL}, y, rows, columns);
+        apply_to_batch(x, rstd, (struct parameters){false, NULL}, y, rows, columns);
     return true;
 }
 
 /* Returns how many rows it has done: 1, or 0 if the row is not accurate. */
-NOINLINE size_t norm_lone_row(const struct matrix *m, size_t row) {
+NOINLINE size_t normalize_lone_row(const struct matrix *m, size_t row) {
     size_t columns = m->columns;
     float per_column = 1.0f / columns;
     const float *x = m->x + row * columns;
@@ -279,26 +280,26 @@ NOINLINE size_t norm_lone_row(const struct matrix *m, size_t row) {
 
     struct one_row o = {x, y, rstd[0]};
     if (m->scale)
-        normalize_one_row(o, (struct parameters){true, m->scale}, columns);
+        apply_to_one_row(o, (struct parameters){true, m->scale}, columns);
     else
-        normalize_one_row(o, (struct parameters){false, NULL}, columns);
+        apply_to_one_row(o, (struct parameters){false, NULL}, columns);
     return 1;
 }
 
 /* Returns how many rows it has done. It is not inlined, so a lone row skips its long prologue. */
-NOINLINE size_t norm_rows(const struct matrix *m) {
+NOINLINE size_t normalize_rows(const struct matrix *m) {
     size_t in_fours = m->rows / 4 * 4, batch = rows_per_batch(m->columns);
     size_t prefetch = m->beyond_cache ? batch * m->columns : 0;
     for (size_t row = 0; row < in_fours; row += batch)
-        if (!norm_batch(m, row, in_fours - row < batch ? in_fours - row : batch, prefetch))
+        if (!normalize_batch(m, row, in_fours - row < batch ? in_fours - row : batch, prefetch))
             return row;
     for (size_t row = in_fours; row < m->rows; row++)
-        if (!norm_lone_row(m, row)) return row;
+        if (!normalize_lone_row(m, row)) return row;
     return m->rows;
 }
 
 size_t armnorm_rms_norm_row_neon(const struct matrix *m) {
     assert(m->columns > 16 && !m->bias);
-    return m->rows == 1 ? norm_lone_row(m, 0) : norm_rows(m);
+    return m->rows == 1 ? normalize_lone_row(m, 0) : normalize_rows(m);
 }
 #endif

@@ -18,7 +18,7 @@ NOINLINE bool counts_at(const struct tile *tile, size_t line, size_t column) {
     const char *at = row_at(&tile->where, line) + column * size;
     char gathered[1 + MASK_SLACK];
     if (!tile->scattered) return is_nonzero(options->mask_size, at);
-    options->gather(options->context, (uintptr_t)at - SCATTERED_MASK, 1, gathered);
+    options->gather(options->context, (uintptr_t)at - MASK_INDEX_BASE, 1, gathered);
     return *gathered;
 }
 

@@ -2,8 +2,8 @@
  * the specification of the NEON kernels of the same names. Their last bits differ, chiefly because
  * NEON fuses its multiply-adds.
  *
- * Each kernel returns at the first row whose sums are not accurate, and the general kernel takes
- * over. Both add in the same order, so a row has the same bits in either. */
+ * Each kernel returns at the first row whose sums are not accurate, and the scalar backend's
+ * general kernel takes over. That adds in the same order, so a row has the same bits in either. */
 #include <math.h>
 
 #include "arch/backends.h"

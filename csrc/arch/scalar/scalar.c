@@ -4,11 +4,11 @@
 #include "kernel/real-inl.h"
 
 INLINE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
-INLINE vec absolute(vec v) { return (vec)((mask)v & ~(mask)splat((real)-0.0)); }
+INLINE vec absolute(vec v) { return (vec)((lane_mask)v & ~(lane_mask)splat((real)-0.0)); }
 INLINE vec square_roots(vec v) { return square_roots_lane_by_lane(v); }
 
-INLINE vec max_magnitude(vec a, vec b) { return choose((mask)a > (mask)b, a, b); }
-INLINE vec min_magnitude(vec a, vec b) { return choose((mask)a < (mask)b, a, b); }
+INLINE vec max_magnitude(vec a, vec b) { return choose((lane_mask)a > (lane_mask)b, a, b); }
+INLINE vec min_magnitude(vec a, vec b) { return choose((lane_mask)a < (lane_mask)b, a, b); }
 INLINE vec positive_part(vec v) { return choose(v < 0, splat(0), v); }
 enum { FUSES = false };
 

@@ -99,7 +99,8 @@ INLINE void gate_with_care(size_t column, size_t width, const struct gating *at)
     const real smallest_normal = 1 / MAX_PRESCALE;
     struct factors f = {0};
     load_factors(at, column, width, &f);
-    lane_mask closed = *f.gate<CLOSED_GATE, high = *f.gate> HIGHEST_GATE;
+    lane_mask closed = *f.gate < CLOSED_GATE;
+    lane_mask high = *f.gate > HIGHEST_GATE;
     lane_mask magnified = high & (absolute(*f.v) < smallest_normal) & (*f.x != 0);
     vec y = *f.v *
             (at->silu ? choose(closed, splat(-0.0f), *f.gate) : choose(closed, splat(0), splat(1)));

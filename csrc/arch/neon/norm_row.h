@@ -19,7 +19,7 @@ INLINE size_t rows_per_batch(size_t columns) {
 }
 
 INLINE bool all_lanes(uint32x4_t mask) {
-    return vget_lane_u64((uint64x1_t)vmovn_u32(lane_mask), 0) == UINT64_MAX;
+    return vget_lane_u64((uint64x1_t)vmovn_u32(mask), 0) == UINT64_MAX;
 }
 
 /* pointer += floats. The empty asm keeps the pointer in a register of its own, where a load or a

@@ -22,8 +22,9 @@ INLINE vec load_vec(enum dtype type, const char *from) {
 }
 INLINE void store_vec(enum dtype type, char *to, vec v) { (void)type, *(unaligned_vec *)to = v; }
 
-/* Every AArch64 core has NEON. There this backend is only a second opinion, so it is kept small. */
-#ifdef __aarch64__
+/* Where NEON does this type's work on all or nearly all cores, this backend goes without variants.
+ * That keeps the wheels small. 32-bit NEON has no doubles. */
+#if defined(__aarch64__) || (__ARM_ARCH >= 7 && !defined(REAL_IS_DOUBLE))
 #define WANTS(flags, x, y) false
 #endif
 

@@ -15,6 +15,9 @@ from tools.emulate import sysroot
 from tools.system import DIST, cached, output
 from tools.targets import TARGETS, Target
 
+# No exception passes through armnorm, and these tables would be 4% of a wheel.
+NO_UNWIND_TABLES = "-fno-asynchronous-unwind-tables -fno-unwind-tables"
+
 
 def python_headers(target: Target) -> Path:
     """Python 3.11's. For the stable ABI of 3.10 only the sizes of C's types matter, so the 64-bit
@@ -34,7 +37,7 @@ def build(target: Target) -> Path:
     linking = "-undefined dynamic_lookup" if target.is_macos else "-s -Wl,--gc-sections"
     environment = {
         "CC": compiler,
-        "CFLAGS": f"-I{shlex.quote(str(python_headers(target)))}",
+        "CFLAGS": f"-I{shlex.quote(str(python_headers(target)))} {NO_UNWIND_TABLES}",
         "LDSHARED": f"{compiler} -shared {linking}",  # Python's own would add this host's RUNPATH
         # setuptools parses macOS's as sysconfig spells it.
         "_PYTHON_HOST_PLATFORM": re.sub(r"^macosx_(\d+)_(\d+)_", r"macosx-\1.\2-", target.tag),

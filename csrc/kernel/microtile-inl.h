@@ -109,7 +109,10 @@ INLINE ptrdiff_t step_size(enum dtype type, const struct cursor *cursor, struct 
 INLINE void load_next(enum dtype type, struct cursor *from, struct microtile mt, size_t row,
                       bool moves, vec v[]) {
     char **at = step_in(from, mt, row);
-    load_packed(type, *at, mt.width, v);
+    if (LOADS_INTEGERS(type))
+        load_wide_integers(type, *at, mt.width, v);
+    else
+        load_packed(type, *at, mt.width, v);
     if (moves) *at += step_size(type, from, mt);
     if (POST_INDEXES) OPAQUE(*at);
 }

@@ -151,6 +151,7 @@ NOINLINE variant *find_variant(unsigned flags, enum dtype x_type, enum dtype y_t
     NOINLINE void unspecialised_##microkernel(unsigned flags, enum dtype x_type,          \
                                               enum dtype y_type, const struct tile *tile, \
                                               struct statistics s) {                      \
+        if (is_integer(x_type)) __builtin_unreachable(); /* those come converted */       \
         microkernel(flags, x_type, y_type, 1, tile, s);                                   \
     }
 UNSPECIALISED(sum_rows)

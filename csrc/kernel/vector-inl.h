@@ -64,17 +64,30 @@ INLINE void write_bytes(real lowest, real highest, char *to, vec v) {
     UNROLL(lane, LANES) to[lane] = (char)bits_of(rounded[lane]);
 }
 
+/* As round_to_odd, for values in float's normal range. All the others become 0 or Inf in float16.
+ */
+INLINE void write_float16s(char *to, vec v) {
+    typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
+    const real_bits dropped = REAL == FLOAT64 ? (1 << 29) - 1 : 0;
+    lane_mask bits = (lane_mask)v;
+    floats odd =
+        __builtin_convertvector((vec)((bits | ((bits & dropped) + dropped)) & ~dropped), floats);
+    UNROLL(lane, LANES) ((unaligned_half *)to)[lane] = to_float16(odd[lane]);
+}
+
 /* `count` is whole vectors. */
 NOINLINE void write_elements(enum dtype type, char *to, const real *from, size_t count) {
     if (type == INT8 || type == UINT8)
         for (size_t i = 0; i < count; i += LANES)
             write_bytes(type == INT8 ? INT8_MIN : 0, type == INT8 ? INT8_MAX : UINT8_MAX, to + i,
                         load_vec(REAL, (const char *)(from + i)));
+    else if (type == FLOAT16)
+        for (size_t i = 0; i < count; i += LANES)
+            write_float16s(to + i * 2, load_vec(REAL, (const char *)(from + i)));
     else if (type == BFLOAT16)
         for (size_t i = 0; i < count; i++) write_element(BFLOAT16, to + i * 2, from[i]);
     else
-        for (size_t i = 0; i < count; i++)
-            write_element(type, to + i * element_size(type), from[i]);
+        for (size_t i = 0; i < count; i++) write_element(FLOAT32, to + i * 4, from[i]);
 }
 
 INLINE void load_vectors(enum dtype type, const char *from, size_t width, vec v[]) {
@@ -107,7 +120,6 @@ INLINE void load_wide_integers(enum dtype type, const char *from, size_t width, 
 #endif
 
 INLINE void load_packed(enum dtype type, const char *from, size_t width, vec v[]) {
-    if (LOADS_INTEGERS(type)) return load_wide_integers(type, from, width, v);
 #ifdef HAS_PACKED_STEPS
     if (width == STEP) return load_step(type, from, v);
 #endif

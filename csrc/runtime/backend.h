@@ -10,7 +10,7 @@
 struct backend {
     const char *name;
     const struct kernels *float32, *float64;
-    /* Rows of up to so many columns are faster in the general kernel. A backend without the two
+    /* Rows of up to so many columns go to the general kernel. A backend without the two
      * matrix kernels has SIZE_MAX here. */
     size_t general_up_to;
     matrix_kernel *matrix_norm_row, *rms_norm_row;

@@ -22,9 +22,9 @@ INLINE vec load_vec(enum dtype type, const char *from) {
 }
 INLINE void store_vec(enum dtype type, char *to, vec v) { (void)type, *(unaligned_vec *)to = v; }
 
-/* Where NEON does this type's work on all or nearly all cores, this backend goes without variants.
- * That keeps the wheels small. 32-bit NEON has no doubles. */
-#if defined(__aarch64__) || (__ARM_ARCH >= 7 && !defined(REAL_IS_DOUBLE))
+/* Where all or nearly all cores have a faster backend for this type, this one goes without
+ * variants. That keeps the wheels small. 32-bit NEON has no doubles. */
+#if defined(__aarch64__) || defined(__x86_64__) || (__ARM_ARCH >= 7 && !defined(REAL_IS_DOUBLE))
 #define WANTS(flags, x, y) false
 #endif
 

@@ -7,13 +7,11 @@ enum { INTEGER_VECTORS = 2 * STEP_VECTORS }; /* at a time, as each goes through 
 
 #ifndef HAS_INTEGER_LOADS
 /* `vectors` is a power of two, up to INTEGER_VECTORS. */
-INLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
-    UNROLL(k, vectors) {
-        vec lanes = {0};
-        UNROLL(lane, LANES)
-            lanes[lane] = read_integer(type, from + (k * LANES + lane) * element_size(type));
-        v[k] = lanes;
-    }
+NOINLINE void load_integers(enum dtype type, const char *from, size_t vectors, vec v[]) {
+    real lanes[INTEGER_VECTORS * LANES];
+    for (size_t i = 0; i < vectors * LANES; i++)
+        lanes[i] = read_integer(type, from + i * element_size(type));
+    memcpy(v, lanes, vectors * sizeof *v);
 }
 
 /* Sets the lanes whose integer of `size` bytes is not 0. `vectors` is STEP_VECTORS or 1. */

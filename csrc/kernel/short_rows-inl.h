@@ -213,20 +213,21 @@ INLINE size_t short_rows_of(size_t vectors, bool transposed, const struct tile *
     return short_rows_as(operation, false, true, one, tile, first, rows);
 }
 
-/* Defines NAME(tile, first, rows), which calls NAME_of with the rows' shape as constants. */
-#define FOR_EACH_SHAPE(name)                                                                   \
-    NOINLINE size_t name(const struct tile *tile, size_t first, size_t rows) {                 \
-        size_t length = tile->length;                                                          \
-        if (length == 1) return name##_of(1, true, tile, first, rows);                         \
-        if (length == 2) return name##_of(2, true, tile, first, rows);                         \
-        if (length == 3) return name##_of(3, true, tile, first, rows);                         \
-        if (IN_REGISTERS == 3) __builtin_unreachable();                                        \
-        if (IN_REGISTERS == TRANSPOSED_ROW) return name##_of(length, true, tile, first, rows); \
-        switch (divide_up(length, LANES)) {                                                    \
-        case 1: return name##_of(1, false, tile, first, rows);                                 \
-        case 2: return name##_of(2, false, tile, first, rows);                                 \
-        case 3: return name##_of(3, false, tile, first, rows);                                 \
-        default: return name##_of(4, false, tile, first, rows);                                \
-        }                                                                                      \
+/* Defines NAME(tile, first, rows), which calls NAME_of with the rows' shape. With `by_length`, rows
+ * of 1, 2 and 3 elements each get a copy of their own. */
+#define FOR_EACH_SHAPE(name, by_length)                                                   \
+    NOINLINE size_t name(const struct tile *tile, size_t first, size_t rows) {            \
+        size_t length = tile->length;                                                     \
+        if (by_length && length == 1) return name##_of(1, true, tile, first, rows);       \
+        if (by_length && length == 2) return name##_of(2, true, tile, first, rows);       \
+        if (by_length && length == 3) return name##_of(3, true, tile, first, rows);       \
+        if (length > IN_REGISTERS || (by_length && length == 0)) __builtin_unreachable(); \
+        if (length <= TRANSPOSED_ROW) return name##_of(length, true, tile, first, rows);  \
+        switch (divide_up(length, LANES)) {                                               \
+        case 1: return name##_of(1, false, tile, first, rows);                            \
+        case 2: return name##_of(2, false, tile, first, rows);                            \
+        case 3: return name##_of(3, false, tile, first, rows);                            \
+        default: return name##_of(4, false, tile, first, rows);                           \
+        }                                                                                 \
     }
-FOR_EACH_SHAPE(short_rows)
+FOR_EACH_SHAPE(short_rows, !LEAN)

@@ -64,7 +64,7 @@ INLINE size_t masked_rows_of(size_t vectors, bool transposed, const struct tile 
     }
     return done;
 }
-FOR_EACH_SHAPE(masked_rows)
+FOR_EACH_SHAPE(masked_rows, false)
 
 /* ---- Without one ---- */
 

@@ -121,7 +121,8 @@ INLINE vec reduce_rows(unsigned flags, size_t mr, const struct summing *at) {
 INLINE void sum_range(unsigned flags, enum dtype type, struct microtile loop,
                       const struct tile *tile, size_t from, size_t to, struct statistics s) {
     if (from == to) return;
-    size_t mr = loop.mr, length = tile->length, ahead = tile->beyond_cache ? tile->rows : 0;
+    size_t mr = loop.mr, length = tile->length,
+           ahead = tile->beyond_cache && !LEAN ? tile->rows : 0;
     struct summing at = {.x = cursor_at(&tile->x, from, 0)};
     if (flags & ADDS) at.residual = cursor_at(&tile->residual, from, 0);
     struct array widened = in_buffer((real *)tile->widened, length);

@@ -86,8 +86,7 @@
 
 #ifdef REAL_IS_DOUBLE
 #define PAIRS(P, ...) P(REAL, REAL, __VA_ARGS__) P(REAL, FLOAT32, __VA_ARGS__) P(FLOAT32, REAL, __VA_ARGS__) \
-    P(INT32, FLOAT32, __VA_ARGS__) P(UINT32, FLOAT32, __VA_ARGS__) \
-    P(INT64, FLOAT32, __VA_ARGS__) P(UINT64, FLOAT32, __VA_ARGS__)
+    P(INT32, FLOAT32, __VA_ARGS__) P(INT64, FLOAT32, __VA_ARGS__)
 #else
 #define PAIRS(P, ...)                                                                       \
     P(REAL, REAL, __VA_ARGS__)    P(FLOAT16, FLOAT16, __VA_ARGS__) P(BFLOAT16, BFLOAT16, __VA_ARGS__) \
@@ -97,9 +96,8 @@
 // clang-format on
 
 /* From wide integers to floats, the usual norms without parameters have variants. */
-#define SUITS_INTEGERS(flags)                                       \
-    (((flags) & ~CENTRED) == MOMENTS || (flags) == TAKES_SQUARES || \
-     ((flags) & ~CENTRED) == APPLIES || (flags) == (APPLIES | UNIFORM | SPLIT_MEAN | AFFINE))
+#define SUITS_INTEGERS(flags) \
+    (((flags) & ~CENTRED) == MOMENTS || (flags) == TAKES_SQUARES || ((flags) & ~CENTRED) == APPLIES)
 
 #define IS_WANTED(x, y, flags, types)            \
     (LOADS_INTEGERS(x)                           \

@@ -104,15 +104,12 @@ INLINE void store_vectors(enum dtype type, char *to, size_t width, const vec v[]
     if (type == constant && CONVERTS(constant)) return move(constant, __VA_ARGS__)
 
 /* Integers of over 16 bits are computed in double even for a y of floats. That y has no room for
- * them once converted, so some microkernels load them as they are. */
+ * them once converted, so some microkernels load the two common types as they are. */
 #if defined(REAL_IS_DOUBLE) && defined(HAS_INTEGER_LOADS)
-#define LOADS_INTEGERS(type) ((type) >= INT32 && (type) <= UINT64)
+#define LOADS_INTEGERS(type) ((type) == INT32 || (type) == INT64)
 INLINE void load_wide_integers(enum dtype type, const char *from, size_t width, vec v[]) {
     if (width == 1) return (void)(v[0] = splat(read_integer(type, from)));
-    if (type == INT32) return load_integers(INT32, from, width / LANES, v);
-    if (type == UINT32) return load_integers(UINT32, from, width / LANES, v);
-    if (type == INT64) return load_integers(INT64, from, width / LANES, v);
-    load_integers(UINT64, from, width / LANES, v);
+    load_integers(type, from, width / LANES, v);
 }
 #else
 #define LOADS_INTEGERS(type) false

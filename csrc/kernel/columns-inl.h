@@ -5,11 +5,12 @@
 #pragma once
 
 enum {
-    SUM_LINES = 16,                    /* at a time: few enough streams for a hardware prefetcher */
-    APPLY_LINES = 8,                   /* as many streams again, half of them written */
-    CLOSE_LINES = 128,                 /* elements apart */
-    LARGE_STRIP = 1 << 20,             /* elements */
-    FOLD = STRIP_LANES / NARROW_STRIP, /* lines of a narrow strip that are taken as one */
+    SUM_LINES = 16,    /* at a time: few enough streams for a hardware prefetcher */
+    APPLY_LINES = 8,   /* as many streams again, half of them written */
+    CLOSE_LINES = 128, /* elements apart */
+    PANEL_ELEMENTS = SUM_LINES * STRIP_LANES, /* the most that a panel has */
+    LARGE_STRIP = 1 << 20,                    /* elements */
+    FOLD = STRIP_LANES / NARROW_STRIP,        /* lines of a narrow strip that are taken as one */
     /* An odd number of cache lines, so that a lane's statistics do not compete for one set. */
     PITCH = STRIP_LANES + CACHE_LINE / sizeof(real),
 };
@@ -58,7 +59,8 @@ INLINE size_t take_lines(struct tile *panel, unsigned roles, const struct strip 
  */
 INLINE bool has_close_lines(const struct strip *strip) {
     const struct array *x = &strip->tile.x;
-    return (size_t)__builtin_labs(x->stride) * strip->fold <= CLOSE_LINES * element_size(x->type);
+    size_t apart = larger((size_t)__builtin_labs(x->stride) / element_size(x->type), strip->lanes);
+    return apart * strip->fold <= CLOSE_LINES;
 }
 
 NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
@@ -66,6 +68,7 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
     struct tile panel = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
     assert(to - from >= strip->fold); /* so that the first lines set every lane */
+    char gathered[PANEL_ELEMENTS + MASK_SLACK];
     size_t most = has_close_lines(strip) ? BLOCK_TERMS : SUM_LINES;
     for (panel.accumulates = false; from < to; panel.accumulates = true) {
         if (strip->flags & INTO_Y) take_lines(&panel, BIT(Y), strip, from, to, most);
@@ -73,6 +76,7 @@ NOINLINE void sum_segment(void *context, size_t segment, size_t worker) {
                           most);
         panel.x.type = strip->tile.x.type;
         if (panel.residual.data) run_add(&panel), panel.x = panel.total;
+        if (strip->tile.scattered) gather_mask(&panel, gathered);
         sum_tile(strip->flags, &panel, of_segment(strip, segment));
     }
     (void)worker;
@@ -82,6 +86,7 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     struct strip *strip = context;
     struct tile panel = strip->tile;
     size_t from = segment_start(strip, segment), to = segment_start(strip, segment + 1);
+    char gathered[PANEL_ELEMENTS + MASK_SLACK];
     bool own_parameters = !panel.uniform && !shares_parameters(&panel);
     /* A call takes 256 elements or so. A large strip comes from memory, which is fastest in its own
      * order, so it gets no more lines than that needs. */
@@ -92,6 +97,7 @@ NOINLINE void apply_segment(void *context, size_t segment, size_t worker) {
     while (from < to) {
         if (panel.uniform || own_parameters) take_lines(&panel, PARAMETERS, strip, from, to, most);
         from = take_lines(&panel, BIT(X) | BIT(Y) | BIT(GATE) | BIT(WHERE), strip, from, to, most);
+        if (strip->tile.scattered) gather_mask(&panel, gathered);
         apply_tile(strip->flags, &panel, of_segment(strip, 0));
     }
     (void)worker;

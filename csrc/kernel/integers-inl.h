@@ -19,7 +19,7 @@ NOINLINE void load_nonzero(size_t size, const char *from, size_t vectors, lane_m
     real_bits lanes[STEP];
     for (size_t i = 0; i < vectors * LANES; i++, from += size)
         lanes[i] = -(real_bits)(size == 1 ? *from != 0
-                                          : is_nonzero(4, from) | is_nonzero(4, from + size - 4));
+                                          : is_nonzero(4, from) || is_nonzero(4, from + size - 4));
     memcpy(nonzero, lanes, vectors * sizeof *nonzero);
 }
 #endif

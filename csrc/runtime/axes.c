@@ -3,6 +3,7 @@
 
 enum {
     SMALL_TILE = 256, /* elements: fewer do not repay a call of a kernel */
+    FEW_LANES = 4,    /* fewer fill no vector */
     GROUP_LINES = 32, /* lines: fewer do not repay adding up a group's lanes */
 };
 
@@ -113,10 +114,18 @@ static bool choose_columns(struct plan *plan, bool reordered) {
            (reordered && fits_columns_alone(plan));
 }
 
-/* If a block would be tiny, the longest of the other axes counts the rows instead. */
+/* A strip of a few lanes with gaps between its lines fills no vector. Fortran order gives one when
+ * a parameter, a mask or a statistic keeps two axes from merging. Staging its rows is faster. */
+static bool is_sparse_strip(const struct plan *plan) {
+    size_t lanes = plan->axes[plan->rows_axis].size;
+    return plan->group_axis == plan->rank && lanes < FEW_LANES &&
+           count_over(plan, 0, plan->rows_axis) >= FEW_LANES && plan->length <= TILE_ELEMENTS &&
+           plan->axes[plan->rank - 1].strides[Y] != (ptrdiff_t)lanes * size_of(plan, Y);
+}
+
+/* The longest of the other axes counts the rows instead. */
 static void lengthen_blocks(struct plan *plan) {
     struct axis *rows = &plan->axes[plan->rows_axis];
-    if (rows->size * plan->length >= SMALL_TILE) return;
     for (struct axis *other = plan->axes; other < rows; other++)
         if (other->size > rows->size) {
             struct axis shorter = *rows;
@@ -149,7 +158,10 @@ void armnorm_arrange_axes(const struct armnorm_job *job, struct plan *plan) {
     plan->length = count_over(plan, plan->rows_axis + 1, plan->rank);
 
     plan->in_columns = choose_columns(plan, reordered);
-    if (!plan->in_columns) lengthen_blocks(plan);
+    bool too_few_rows = plan->in_columns
+                            ? is_sparse_strip(plan)
+                            : plan->axes[plan->rows_axis].size * plan->length < SMALL_TILE;
+    if (too_few_rows) plan->in_columns = false, lengthen_blocks(plan);
     plan->blocks = count_over(plan, 0, plan->rows_axis);
     plan->rows = plan->axes[plan->rows_axis].size;
 }

@@ -76,7 +76,8 @@ def layer_norm(
 
     Args:
         x: An array of floats, integers or booleans.
-        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        weight, bias: One value for each element of a row, or an array of x's rank that broadcasts
+            to x. docs/api.md lists the other shapes.
         axis: The axis or axes of a row, as in NumPy. This is not ONNX's "from this axis on".
         eps: A number that is added to the biased variance.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
@@ -122,7 +123,8 @@ def rms_norm(
 
     Args:
         x: An array of floats, integers or booleans.
-        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        weight, bias: One value for each element of a row, or an array of x's rank that broadcasts
+            to x. docs/api.md lists the other shapes.
         axis: The axis or axes of a row, as in NumPy.
         eps: A number that is added to the mean of the squares.
         dtype: The type of a new y. The default is x's float type, and float64 for integers.
@@ -160,7 +162,8 @@ def gated_rms_norm(
     Args:
         x: An array of floats, integers or booleans.
         gate: An array of x's shape.
-        weight: One value for each element of a row, or an array that broadcasts to x.
+        weight: One value for each element of a row, or an array of x's rank that
+            broadcasts to x.
         norm_before_gate: True gives rms_norm(x, weight) * silu(gate), as in Qwen3-Next.
             False gives rms_norm(x * silu(gate), weight), as in Mamba-2.
         gate_activation: "sigmoid" puts the sigmoid in place of silu.
@@ -258,7 +261,7 @@ def standardize(
         where: Booleans or integers that have x's rank and broadcast to x. An element does not
             count where this is false or 0.
         nan_policy: With "omit", a NaN does not count. With "propagate", it makes its row NaN.
-        ddof: The variance is divided by the count less ddof. If that is not positive, the
+        ddof: The variance's divisor is count - ddof. If that is not positive, the
             elements that count and the row's std are NaN.
         eps: A number that is added to the variance.
         fill: The result of each element that does not count.
@@ -324,13 +327,15 @@ def add_layer_norm(
 
     Args:
         x, residual: Arrays of one shape.
-        weight, bias: One value for each element of a row, or an array that broadcasts to x.
+        weight, bias: One value for each element of a row, or an array of x's rank that
+            broadcasts to x.
         eps: A number that is added to the biased variance.
         out: An array that receives y. It may be x or the residual.
         sum_out: An array of floats that receives the sum. It may be x or the residual.
 
     Returns:
-        (y, total). A new y has x's type. A new total has a type that holds both inputs' values.
+        (y, total). A new y has x's float type, and is float64 for integers. A new total has a type
+        that holds both inputs' values.
 
     >>> add_layer_norm([1.0, 2.0], [0.0, 1.0], eps=0)
     (array([-1.,  1.]), array([1., 3.]))
@@ -357,13 +362,15 @@ def add_rms_norm(
 
     Args:
         x, residual: Arrays of one shape.
-        weight: One value for each element of a row, or an array that broadcasts to x.
+        weight: One value for each element of a row, or an array of x's rank that
+            broadcasts to x.
         eps: A number that is added to the mean of the squares.
         out: An array that receives y. It may be x or the residual.
         sum_out: An array of floats that receives the sum. It may be x or the residual.
 
     Returns:
-        (y, total). A new y has x's type. A new total has a type that holds both inputs' values.
+        (y, total). A new y has x's float type, and is float64 for integers. A new total has a type
+        that holds both inputs' values.
 
     >>> add_rms_norm([1.0, -3.0], [1.0, 1.0], eps=0)
     (array([ 1., -1.]), array([ 2., -2.]))

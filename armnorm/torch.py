@@ -22,8 +22,8 @@ __all__ = ["patch", "unpatch"]
 def patch(model: Any) -> Report:
     """Makes each norm in a model run in armnorm. The model is changed in place.
 
-    A module is patched for what its forward computes, whatever it is called. Patching a model twice
-    does no harm.
+    Modules are picked by what their forward computes, and not by their names. Patching a model
+    twice does no harm.
 
     Args:
         model: A torch.nn.Module. It may itself be a norm.

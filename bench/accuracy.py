@@ -25,7 +25,10 @@ def problems() -> Iterator[tuple[str, Problem]]:
     yield "mean/std = 1,000", problem("layer_norm", noise[:, :768] + 1e3)
     yield "mean/std = 1,000,000", problem("layer_norm", noise[:, :768] + 1e6)
     yield "constant row", problem("layer_norm", [1234.567] * 300)
-    yield "one element a step higher", problem("layer_norm", [1234567.125] + [1234567] * 767)
+    yield (
+        "constant, but one element a step higher",
+        problem("layer_norm", [1234567.125] + [1234567] * 767),
+    )
     yield "1e4, then 65,535 normal values", problem("layer_norm", np.r_[1e4, noise[0, 1:]])
     yield "[2e19, -2e19]", problem("layer_norm", [2e19, -2e19])
     yield "[3e38, 3e38, 3e38, -3e38]", problem("layer_norm", [3e38, 3e38, 3e38, -3e38])

@@ -8,7 +8,8 @@
  *
  * With an activation or a gate, the bound has 48 in place of 32. A gate after the norm counts as
  * part of w. The mean is within 32 e (|mean| + std), and the other statistics have a relative error
- * of at most 64 e. A value beyond its type's range becomes Inf. All this assumes the default
+ * of at most 64 e, unless they are subnormal. For a float32 statistic, e is always float32's.
+ * A value beyond its type's range becomes Inf. All this assumes the default
  * floating-point mode, which armnorm never changes. On 32-bit ARM's NEON, a subnormal parameter or
  * result may count as zero.
  *
@@ -108,16 +109,16 @@ struct armnorm_array {
     void *data; /* the element whose indices are all 0; NULL if the job has no such array */
     int type;
     /* One stride for each of the job's axes, in bytes. A stride of 0 broadcasts an input. NULL
-     * means C order without gaps. A weight or bias then spans a row's axes, a statistic spans the
-     * other axes, and any other array spans them all. */
+     * means C order without gaps. With NULL, a weight or bias has only a row's axes, a statistic
+     * has only the other axes, and any other array has all the axes. */
     const ptrdiff_t *strides;
 };
 
-/* The caller's threads. `run` must call work(argument, i) once for each i below `count`, on any
- * threads and in any order, and must return when all those calls have. No call of `work` waits for
- * another. */
+/* The caller's threads. `run` must call work(argument, i) once for each i below its own argument
+ * `count`, on any threads and in any order. It must return only when all those calls have returned.
+ * No call of `work` waits for another. */
 struct armnorm_threads {
-    size_t count; /* the most that a job may ask for. A small job never calls `run` */
+    size_t count; /* the most threads that a job may use. A small job never calls `run` */
     void (*run)(void *context, void (*work)(void *argument, size_t i), void *argument,
                 size_t count);
     void *context;
@@ -163,9 +164,9 @@ struct armnorm_job {
 
     int activation __attribute__((aligned(8))); /* so that it lies past an older job's padding */
 
-    /* A gate has x's shape, and y may be the gate itself. With f for the gate_activation and
-     * norm_before_gate set, y is the norm of x times f(gate). With norm_before_gate 0, y is the
-     * norm of x * f(gate), a product in the compute type. A job with a gate has neither a residual
+    /* A gate has x's shape, and y may be the gate itself. Let f be the gate_activation. If
+     * norm_before_gate is set, y = norm(x) * f(gate). If it is 0, y = norm(x * f(gate)), and that
+     * product is in the compute type. A job with a gate has neither a residual
      * nor an activation. */
     int norm_before_gate;
     struct armnorm_array gate;
@@ -175,8 +176,8 @@ struct armnorm_job {
      * it is NaN and omit_nan is set. `where` holds booleans or integers, and may be left out.
      * An element that does not count may hold anything, and its result is `fill`. The variance is
      * divided by the count less ddof. Unless that divisor is positive, the results of the row's
-     * counted elements are NaN. The statistics are the mean, and the square root of that variance
-     * as the spread. */
+     * counted elements are NaN. The statistics are mean and spread. The spread is the square root
+     * of that variance. */
     struct armnorm_array where;
     int omit_nan;
     double ddof, fill;

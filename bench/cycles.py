@@ -25,6 +25,7 @@ COLUMNS = ["instructions", *CORES]
 FOUR_CORES, V2 = CORES[1:], CORES[-1]
 SIXTEEN_BITS = {label: case for label, case in FURTHER.items() if case.x in (F16, BF16)}
 WATCHED_FUSED = ("relu", "silu", "gelu_tanh", "gelu", "a gate after the norm")
+SHORT_ROW = 16  # columns: up to here a row does not enter matrix_norm_row.c
 TOLERANCE = 1.03
 
 
@@ -81,9 +82,26 @@ def report_beside_peers() -> None:
             cells = [shape[core] for shape in shapes for core in CORES]
             fewer = geometric_mean(shape["instructions"] for shape in shapes)
             out_of_order = geometric_mean(shape[core] for shape in shapes for core in CORES[2:])
-            figures = geometric_mean(cells), min(cells), out_of_order, fewer
+            by_kernel = [
+                geometric_mean(
+                    gains[f"{norm} {shape}"][core]
+                    for shape in PEERS[norm]
+                    for core in CORES
+                    if (BESIDE_PEERS[f"{norm} {shape}"].shape[1] <= SHORT_ROW) == short
+                )
+                for short in (False, True)
+            ]
+            figures = geometric_mean(cells), *by_kernel, min(cells), out_of_order, fewer
             summary.append([f"{norm}, {compiler}", *(f"{figure:.2f}x" for figure in figures)])
-    header = ["", "35 cells", "worst cell", "the 21 on out-of-order cores", "instructions"]
+    header = [
+        "",
+        "35 cells",
+        "longer rows",
+        "short rows",
+        "worst cell",
+        "out-of-order cores",
+        "instructions",
+    ]
     table("Times as fast as the best peer in modelled cycles, as geometric means", header, summary)
 
 

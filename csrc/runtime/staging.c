@@ -69,6 +69,13 @@ static void plan_parts(struct plan *plan) {
     }
 }
 
+/* A transposition writes many rows at once. If they are a large power of two apart, they compete
+ * for the same cache sets. Scratch is padded against that, and y is not. */
+static bool would_conflict_in_y(const struct plan *plan) {
+    return stride_key(row_stride(plan, X)) < CACHE_LINE && plan->length <= TILE_ELEMENTS &&
+           row_stride(plan, Y) % (16 * CACHE_LINE) == 0;
+}
+
 static void plan_rows(struct plan *plan) {
     plan_parts(plan);
     EACH_ROLE(role, plan->present & VALUES) {
@@ -77,7 +84,8 @@ static void plan_rows(struct plan *plan) {
         if (*pitch && *pitch * size % (4 * CACHE_LINE) == 0)
             *pitch += CACHE_LINE / size; /* against set conflicts */
     }
-    if ((plan->staged & VALUES) == BIT(X) && x_fits_in_y(plan)) plan->in_y = BIT(X);
+    if ((plan->staged & VALUES) == BIT(X) && x_fits_in_y(plan) && !would_conflict_in_y(plan))
+        plan->in_y = BIT(X);
     EACH_ROLE(role, plan->present & ~STATISTICS)
         plan->tile.arrays[role].stride = row_stride(plan, plan->in_y & BIT(role) ? Y : role);
 

@@ -127,8 +127,7 @@ INLINE void sum_tile(unsigned flags, const struct tile *tile, struct statistics 
     run_sums(UNLIKELY(tile->masked) ? flags | mask_flags(tile) : flags, tile, s);
 }
 
-/* ---- Applying. The microkernels take an x of reals or of y's type, and parameters of reals. ----
- */
+/* ---- Applying. A microkernel takes x as reals or in y's type, and parameters as reals. ---- */
 
 INLINE bool must_convert(const struct array *array) { return array->data && array->type != REAL; }
 
@@ -151,7 +150,7 @@ NOINLINE void apply_buffered(unsigned flags, const struct tile *tile, struct sta
     variant *direct = converts_parameters(tile) ? NULL : integer_variant(flags, tile);
     if (direct) return direct(tile, s);
     bool epilogue = has_epilogue(tile), widens = must_convert(&tile->x);
-    if (needs_fill(tile)) { /* whose variants take only reals, and no parameters */
+    if (needs_fill(tile)) { /* the masked variants take only reals, and no parameters */
         flags = (flags | mask_flags(tile)) & ~(UNIFORM | AFFINE);
         epilogue = tile->y.type != REAL;
         if (!epilogue && !widens && !tile->scattered) return run_apply(flags, tile, s);

@@ -1,7 +1,7 @@
 /* Any tile of short rows. short_rows-inl.h takes only reals, and knows nothing of standardize. */
 #pragma once
 
-/* ---- With a mask, which is reals here: 1 where an element counts, and else 0 ---- */
+/* ---- Standardize with a mask. The mask is reals here: 1 if an element counts, or 0 ---- */
 
 /* Subtracts each row's mean from its counted elements, and returns the means. */
 INLINE vec subtract_means(struct shape shape, vec counts, short_row counted[], short_row d[]) {
@@ -66,7 +66,7 @@ INLINE size_t masked_rows_of(size_t vectors, bool transposed, const struct tile 
 }
 FOR_EACH_SHAPE(masked_rows, false)
 
-/* ---- Without one ---- */
+/* ---- Standardize without a mask ---- */
 
 /* With c for ddof's correction, d / sqrt(c variance + eps) is layer norm with eps / c and a weight
  * of 1 / sqrt(c). The short rows' kernel multiplies by a weight in any case. */

@@ -101,7 +101,7 @@ struct tile {
 
     const struct standardize *standardize; /* NULL in the other operations */
     bool masked;                           /* by `where`, or because NaN is omitted */
-    bool scattered;                        /* of `where` */
+    bool scattered;                        /* `where` must be gathered: see MASK_INDEX_BASE */
 
     bool via_float32;        /* y is the float32 result, rounded again */
     bool beyond_cache;       /* the whole job is too large for y to stay cached */
@@ -121,8 +121,8 @@ struct kernels {
 
 enum {
     CACHE_LINE = 64,
-    SHORT_ROW =
-        16, /* up to here a row may stay in registers, so it has a parameter to each element */
+    /* A row up to this length may stay in registers, so it has a parameter to each element. */
+    SHORT_ROW = 16,
     STRIP_LANES = 1024,
     NARROW_STRIP = 32, /* lanes: with fewer, adjacent lines are taken as one to fill the vectors */
     /* Long work is summed in segments. Their bounds follow from its size alone, so the thread count

@@ -3,7 +3,8 @@
 
 void armnorm_describe_mask(const struct plan *plan, const char *where, size_t rows,
                            struct copy *copy) {
-    /* The tile's elements are numbered row by row, and in columns line by line. */
+    /* The tile's elements are numbered row by row, and in columns line by line. So in columns the
+     * rows' axis comes after the lines' axes, and `place` is an axis's position in that order. */
     size_t before_rows = plan->in_columns ? plan->group_axis : plan->rows_axis + 1, count = 1;
     copy->from = where, copy->from_type = plan->types[WHERE], copy->rank = 0;
     for (size_t place = plan->rank; place-- > plan->rows_axis;) {

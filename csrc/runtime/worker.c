@@ -79,13 +79,15 @@ NOINLINE void apply_gate_first(const struct worker *worker, struct tile *tile,
     struct tile gating = *tile; /* the parameters and y's rounding belong to the norm */
     gating.weight = gating.bias = (struct array){0};
     gating.uniform = gating.via_float32 = false;
-    if (tile->group)
-        gating.lines = tile->length / tile->group, gating.lanes = tile->rows * tile->group,
+    if (tile->group) { /* the gate takes the strip's lines as rows */
+        gating.lines = tile->length / tile->group;
+        gating.lanes = tile->rows * tile->group;
         gating.group = 0;
-    else
-        gating.y =
-            (struct array){worker->scratch + worker->plan->places[TOTAL].offset, compute_type,
-                           (ptrdiff_t)(tile->length * element_size(compute_type))};
+    } else {
+        char *product = worker->scratch + worker->plan->places[TOTAL].offset;
+        gating.y = (struct array){product, compute_type,
+                                  (ptrdiff_t)(tile->length * element_size(compute_type))};
+    }
     kernels->map(&gating);
     tile->x = gating.y;
     tile->gate.data = NULL;
